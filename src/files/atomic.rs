@@ -1,0 +1,145 @@
+//! Writes through a temporary file and a rename.
+
+use super::scratch::Unfinished;
+use super::{Stamp, finish_digest};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const PREFIX: &str = ".engine-build-";
+const SUFFIX: &str = ".partial";
+
+/// A file that replaces its target on `commit`, and leaves it alone otherwise.
+pub struct AtomicFile {
+    file: File,
+    /// None when the target is a device or a pipe, which a rename would destroy.
+    partial: Option<Unfinished>,
+    target: PathBuf,
+}
+
+impl AtomicFile {
+    pub fn create(target: &Path) -> Result<Self> {
+        let existing = fs::metadata(target).ok();
+        let names_folder = existing.as_ref().is_some_and(|kind| kind.is_dir())
+            || target.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(!names_folder, "{} is a folder; give a file name", target.display());
+        // `/dev/stdout` is a link, and leads to a regular file when the output is redirected.
+        let is_stream = target.starts_with("/dev/fd") || target == Path::new("/dev/stdout");
+        if is_stream || existing.as_ref().is_some_and(|kind| !kind.is_file()) {
+            return Ok(Self { file: tempfile::tempfile()?, partial: None, target: target.into() });
+        }
+        let folder = super::folder_of(target);
+        super::create_dir(folder)?;
+        remove_abandoned(folder);
+        let (file, path) = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .suffix(SUFFIX)
+            .permissions(existing.map_or(Permissions::from_mode(0o666), |kind| kind.permissions()))
+            .tempfile_in(folder)
+            .and_then(|partial| Ok(partial.keep()?))
+            .with_context(|| format!("cannot write {}", target.display()))?;
+        // Where locks are unsupported, `remove_abandoned` cannot take one either.
+        let _ = file.lock();
+        Ok(Self { file, partial: Some(Unfinished::track(path)), target: target.into() })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Commits, hashing the file while it goes to disk. The stamp is of this very file, even if
+    /// another run replaces the target at once.
+    pub fn commit_stamped(mut self) -> Result<Stamp> {
+        self.file.rewind()?;
+        let sha256 = std::thread::scope(|scope| {
+            let synced = scope.spawn(|| self.file.sync_data());
+            let sha256 = finish_digest(Sha256::new(), &self.file);
+            synced.join().unwrap_or(Ok(())).and(sha256)
+        });
+        let (sha256, file) =
+            (sha256.with_context(|| format!("cannot write {}", self.target.display()))?, self.file.try_clone()?);
+        self.commit()?;
+        Ok(Stamp::with_digest(&file, sha256)?)
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        match &self.partial {
+            Some(partial) => self.file.sync_data().and_then(|()| fs::rename(&partial.0, &self.target)),
+            None => self.file.rewind().and_then(|()| {
+                io::copy(&mut self.file, &mut File::options().append(true).open(&self.target)?).map(drop)
+            }),
+        }
+        .with_context(|| format!("cannot write {}", self.target.display()))
+    }
+}
+
+/// Removes what killed runs left. A live writer locks its file before the first byte.
+fn remove_abandoned(folder: &Path) {
+    for path in super::entries(folder) {
+        let name = super::name_of(&path);
+        if name.starts_with(PREFIX)
+            && name.ends_with(SUFFIX)
+            && let Ok(file) = super::open(&path)
+            && file.metadata().is_ok_and(|kind| kind.len() > 0)
+            && file.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let out = AtomicFile::create(path)?;
+    out.file().write_all(bytes.as_ref()).with_context(|| format!("cannot write {}", path.display()))?;
+    out.commit()
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::entries;
+
+    #[test]
+    fn an_uncommitted_file_leaves_the_old_one_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a");
+        write(&path, "old").unwrap();
+        AtomicFile::create(&path).unwrap().file().write_all(b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(entries(folder.path()), [path]);
+    }
+
+    #[test]
+    fn leftovers_of_a_killed_run_go_and_those_of_a_live_one_stay() {
+        let folder = tempfile::tempdir().unwrap();
+        let dead = folder.path().join(format!("{PREFIX}dead{SUFFIX}"));
+        let live = AtomicFile::create(&folder.path().join("a")).unwrap();
+        live.file().write_all(b"live").unwrap();
+        fs::write(&dead, "dead").unwrap();
+        write(&folder.path().join("b"), "").unwrap();
+        assert!(!dead.exists());
+        live.commit().unwrap();
+        assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"live");
+    }
+
+    #[test]
+    fn a_pipe_is_written_to_and_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| fs::read(&pipe).unwrap());
+            write(&pipe, "through").unwrap();
+            assert_eq!(reader.join().unwrap(), b"through");
+        });
+        assert!(!fs::metadata(&pipe).unwrap().is_file());
+    }
+}

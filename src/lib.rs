@@ -1,0 +1,4 @@
+//! The `engine-build` program.
+
+mod files;
+mod onnx;

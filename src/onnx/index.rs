@@ -1,0 +1,157 @@
+//! Who writes and who reads each tensor of a graph.
+
+use super::{DataType, Graph, Node, TensorProto};
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+pub struct Index<'a> {
+    pub graph: &'a Graph,
+    producers: HashMap<&'a str, &'a Node>,
+    consumers: HashMap<&'a str, Vec<&'a Node>>,
+    initializers: HashMap<&'a str, &'a TensorProto>,
+    outputs: HashSet<&'a str>,
+}
+
+/// A stored tensor, and the Casts between it and its reader, in the order that they apply.
+pub struct Constant<'a> {
+    pub tensor: Cow<'a, TensorProto>,
+    pub casts: Vec<DataType>,
+}
+
+impl Constant<'_> {
+    pub fn element_type(&self) -> DataType {
+        self.casts.last().copied().unwrap_or(self.tensor.element_type())
+    }
+
+    /// The values as the reader sees them.
+    pub fn values(&self) -> anyhow::Result<Vec<f64>> {
+        let mut values = self.tensor.values()?;
+        for cast in &self.casts {
+            values.iter_mut().for_each(|value| *value = cast.cast(*value));
+        }
+        Ok(values)
+    }
+
+    pub fn scalar(&self) -> Option<f64> {
+        (self.tensor.element_count() == Some(1)).then(|| self.values().ok()?.pop())?
+    }
+
+    /// Whether this is `wanted`, as far as the types on its way can hold that.
+    pub fn stands_for(&self, wanted: f64) -> bool {
+        let stored = self.tensor.element_type().cast(wanted);
+        self.scalar() == Some(self.casts.iter().fold(stored, |value, cast| cast.cast(value)))
+    }
+}
+
+impl<'a> Index<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let mut consumers: HashMap<&str, Vec<&Node>> = HashMap::new();
+        for node in &graph.node {
+            for name in node.reads() {
+                let readers = consumers.entry(name).or_default();
+                if !readers.last().is_some_and(|&last| std::ptr::eq(last, node)) {
+                    readers.push(node);
+                }
+            }
+        }
+        Self {
+            graph,
+            producers: graph.node.iter().flat_map(|node| node.outputs().map(move |name| (name, node))).collect(),
+            consumers,
+            initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
+            outputs: graph.output.iter().map(|output| output.name()).collect(),
+        }
+    }
+
+    pub fn producer(&self, tensor: &str) -> Option<&'a Node> {
+        self.producers.get(tensor).copied()
+    }
+
+    pub fn consumers(&self, tensor: &str) -> &[&'a Node] {
+        self.consumers.get(tensor).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_output(&self, tensor: &str) -> bool {
+        self.outputs.contains(tensor)
+    }
+
+    /// The one node that reads `tensor`, if nothing else does.
+    pub fn only_consumer(&self, tensor: &str) -> Option<&'a Node> {
+        match self.consumers(tensor) {
+            [node] if !self.is_output(tensor) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Follows first inputs upstream for as long as their producer is one of `ops`.
+    pub fn source_through<'n>(&self, mut tensor: &'n str, ops: &[&str]) -> &'n str
+    where
+        'a: 'n,
+    {
+        while let Some(node) = self.producer(tensor).filter(|node| ops.contains(&node.standard_op())) {
+            tensor = node.input_at(0);
+        }
+        tensor
+    }
+
+    /// An initializer or a Constant node, seen through any Cast and Identity.
+    pub fn constant<'n>(&self, mut name: &'n str) -> Option<Constant<'a>>
+    where
+        'a: 'n,
+    {
+        // Exporters use a link or two. The bound keeps a query on a long chain of Casts cheap.
+        const MAX_LINKS: usize = 16;
+        let mut casts = Vec::new();
+        for _ in 0..MAX_LINKS {
+            if let Some(&tensor) = self.initializers.get(name) {
+                return Some(Constant { tensor: Cow::Borrowed(tensor), casts });
+            }
+            let node = self.producer(name)?;
+            match node.standard_op() {
+                "Constant" => return Some(Constant { tensor: constant_value(node)?, casts }),
+                "Cast" => casts.insert(0, node.cast_target()?),
+                "Identity" => {}
+                _ => return None,
+            }
+            name = node.input_at(0);
+        }
+        None
+    }
+
+    /// A short constant list of integers, such as a shape or axes.
+    pub fn integers(&self, name: &str) -> Option<Vec<i64>> {
+        let constant = self.constant(name).filter(|constant| constant.tensor.element_count() <= Some(64))?;
+        Some(constant.values().ok()?.into_iter().map(|value| value as i64).collect())
+    }
+
+    /// The tensors that `roots` are computed from, roots included, going no further than `stop`.
+    pub fn upstream<'n>(
+        &self,
+        roots: impl IntoIterator<Item = &'n str>,
+        stop: impl Fn(&str) -> bool,
+    ) -> HashSet<&'n str>
+    where
+        'a: 'n,
+    {
+        let (mut pending, mut seen): (Vec<&str>, _) = (roots.into_iter().collect(), HashSet::new());
+        while let Some(name) = pending.pop() {
+            if seen.insert(name) && !stop(name) {
+                pending.extend(self.producer(name).into_iter().flat_map(Node::reads));
+            }
+        }
+        seen
+    }
+}
+
+/// The value of a Constant node, in any of its numeric spellings.
+pub fn constant_value(node: &Node) -> Option<Cow<'_, TensorProto>> {
+    let attribute = node.attribute.first().filter(|_| node.is("Constant"))?;
+    Some(Cow::Owned(match attribute.name() {
+        "value" => return attribute.t.as_deref().map(Cow::Borrowed),
+        "value_float" => TensorProto::from_f32(&[], &[attribute.f()]),
+        "value_floats" => TensorProto::from_f32(&[attribute.floats.len() as i64], &attribute.floats),
+        "value_int" => TensorProto::from_i64(&[], &[attribute.i()]),
+        "value_ints" => TensorProto::from_i64(&[attribute.ints.len() as i64], &attribute.ints),
+        _ => return None,
+    }))
+}
