@@ -1,4 +1,7 @@
 //! The `engine-build` program.
 
+mod audio;
 mod files;
+mod limiter;
 mod onnx;
+mod panics;

@@ -1,0 +1,132 @@
+//! FLAC, AIFF, MP3 and Ogg Vorbis, through `symphonia`.
+
+use super::Format;
+use super::read::Input;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::io::ErrorKind;
+use symphonia::core::codecs::audio::{AudioDecoder, AudioDecoderOptions};
+use symphonia::core::errors::Error;
+use symphonia::core::formats::probe::Hint;
+use symphonia::core::formats::{FormatOptions, FormatReader, TrackType};
+use symphonia::core::io::{MediaSourceStream, MediaSourceStreamOptions};
+use symphonia::core::meta::MetadataOptions;
+
+pub struct Decoder {
+    container: Box<dyn FormatReader>,
+    codec: Box<dyn AudioDecoder>,
+    track: u32,
+    format: Format,
+    declared_frames: Option<u64>,
+    frames_read: u64,
+    /// What else shows that the stream is not whole.
+    damage: Option<&'static str>,
+    finished: bool,
+}
+
+/// `symphonia` panics on some damaged headers.
+fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    crate::panics::catch(work).unwrap_or_else(|message| Err(anyhow!("it is damaged (the decoder says: {message})")))
+}
+
+impl Decoder {
+    pub fn open(mut input: Input) -> Result<(Self, Format)> {
+        let start = input.peek(4096)?;
+        let first = start.iter().position(|&byte| byte != 0).unwrap_or(0);
+        let is_ogg = start.starts_with(b"OggS");
+        let known = matches!(
+            start[first..],
+            [b'f', b'L', b'a', b'C', ..] | [b'F', b'O', b'R', b'M', ..] | [0xFF, 0xE0..=0xFF, ..]
+        );
+        ensure!(
+            known || is_ogg,
+            "it is not WAV, FLAC, AIFF, MP3 or Ogg Vorbis: it starts with \"{}\"",
+            start[..start.len().min(12)].escape_ascii()
+        );
+        // The containers find their length, and so what to trim, by seeking.
+        let mut file = tempfile::tempfile()?;
+        std::io::copy(&mut input, &mut file)?;
+        let unended = is_ogg && !ogg_has_last_page(&crate::files::map(&file)?);
+        std::io::Seek::rewind(&mut file)?;
+        contained(|| {
+            let stream = MediaSourceStream::new(Box::new(file), MediaSourceStreamOptions::default());
+            let container = symphonia::default::get_probe()
+                .probe(&Hint::new(), stream, FormatOptions::default(), MetadataOptions::default())
+                .context("its header is damaged or cut short")?;
+            let track = container.default_track(TrackType::Audio).context("it has no audio track")?;
+            let params =
+                track.codec_params.as_ref().and_then(|params| params.audio()).context("its codec is unknown")?;
+            let channels = params.channels.as_ref().map_or(0, |channels| channels.count());
+            let format = Format::new(params.sample_rate.unwrap_or(0), channels)?;
+            let codec = symphonia::default::get_codecs()
+                .make_audio_decoder(params, &AudioDecoderOptions::default())
+                .context("its codec is not PCM, FLAC, MP3 or Vorbis")?;
+            let (track, declared_frames) = (track.id, track.num_frames);
+            format.check_length(declared_frames.unwrap_or(0))?;
+            let damage = unended.then_some("it has no last page");
+            Ok((
+                Self { container, codec, track, format, declared_frames, frames_read: 0, damage, finished: false },
+                format,
+            ))
+        })
+    }
+
+    /// Replaces `out` with the next frames; it is empty at the end.
+    pub fn read(&mut self, out: &mut Vec<f32>, warnings: &mut Vec<String>) -> Result<()> {
+        out.clear();
+        while out.is_empty() && !self.finished {
+            contained(|| self.decode_packet(out))?;
+            self.frames_read += (out.len() / self.format.channels) as u64;
+            let frames = self.frames_read;
+            match (self.declared_frames, self.damage) {
+                _ if !self.finished => {}
+                (Some(declared), _) if frames < declared => {
+                    warnings.push(format!("cut short or damaged: recovered {frames} of {declared} frames"));
+                }
+                (_, Some(damage)) => {
+                    warnings.push(format!("cut short or damaged ({damage}): recovered {frames} frames"))
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn decode_packet(&mut self, out: &mut Vec<f32>) -> Result<()> {
+        let packet = match self.container.next_packet() {
+            Ok(packet) => packet,
+            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                self.damage = Some("it ends inside a packet");
+                None
+            }
+            Err(Error::ResetRequired) => {
+                bail!("a second stream is chained on at frame {}; split the file", self.frames_read)
+            }
+            Err(error) => bail!("it is damaged at frame {}: {error}", self.frames_read),
+        };
+        self.finished = packet.is_none();
+        match packet.filter(|packet| packet.track_id == self.track).map(|packet| self.codec.decode(&packet)) {
+            Some(Ok(audio)) => {
+                let format = Format { rate: audio.spec().rate(), channels: audio.spec().channels().count() };
+                ensure!(format == self.format, "its rate or channels change at frame {}", self.frames_read);
+                audio.copy_to_vec_interleaved(out);
+            }
+            Some(Err(Error::DecodeError(_) | Error::IoError(_))) => self.damage = Some("a packet does not decode"),
+            Some(Err(error)) => bail!("it is damaged at frame {}: {error}", self.frames_read),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// Ogg declares no length, so only a whole page with the end-of-stream flag shows that it is complete.
+fn ogg_has_last_page(file: &[u8]) -> bool {
+    const MAX_PAGE_BYTES: usize = 65_307;
+    (file.len().saturating_sub(2 * MAX_PAGE_BYTES)..file.len()).rev().any(|at| {
+        let page = &file[at..];
+        let whole = || {
+            let sizes = page.get(27..27 + usize::from(*page.get(26)?))?;
+            Some(page.len() >= 27 + sizes.len() + sizes.iter().map(|&size| usize::from(size)).sum::<usize>())
+        };
+        page.starts_with(b"OggS\0") && whole() == Some(true) && page[5] & 4 != 0
+    })
+}
