@@ -5,3 +5,4 @@ mod files;
 mod limiter;
 mod onnx;
 mod panics;
+mod passes;

@@ -1,0 +1,51 @@
+//! Brings a graph that was made for TensorRT into a form that ONNX Runtime runs on the CPU.
+
+use super::{lower, opset};
+use crate::onnx::{DataType, Model, Node, Patch, Types};
+use anyhow::Result;
+
+/// TensorRT takes fp8 at any opset; the standard has it from this one.
+const FP8_OPSET: i64 = 19;
+
+/// Returns what was changed, in words. Nothing means that the file can be run as it is.
+pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
+    let mut notes = Vec::new();
+    if model.graph.node.iter().any(|node| node.domain() == "samel" && lower::can_lower(node)) {
+        lower::apply(model)?;
+        notes.push("custom attention was lowered to standard operators for the CPU");
+    }
+    let types = Types::infer(&model.graph);
+    let reads =
+        |node: &Node, wanted: fn(DataType) -> bool| node.input.iter().filter_map(|input| types.of(input)).any(wanted);
+    if model.opset() < FP8_OPSET && model.graph.node.iter().any(|node| reads(node, DataType::is_fp8)) {
+        opset::raise(model, FP8_OPSET)?;
+        notes.push("the opset was raised to 19 for the CPU, which needs that for fp8");
+    }
+    if simulate_bfloat16(model, &types)? {
+        notes
+            .push("bfloat16 is simulated on the CPU: each operator runs in float32, and a Cast pair rounds its result");
+    }
+    Ok(notes)
+}
+
+fn simulate_bfloat16(model: &mut Model, types: &Types) -> Result<bool> {
+    let is_bfloat16 = |name: &str| types.of(name) == Some(DataType::BF16);
+    let mut patch = Patch::new(model, "simulated/");
+    let computes =
+        |node: &&Node| !node.is("Cast") && !node.is("Shape") && node.input.iter().any(|input| is_bfloat16(input));
+    for node in model.graph.node.iter().filter(computes) {
+        let mut wide = node.clone();
+        for input in wide.input.iter_mut().filter(|input| is_bfloat16(input)) {
+            *input = patch.cast(input, DataType::F32);
+        }
+        let outputs = wide.output.iter_mut().filter(|output| is_bfloat16(output));
+        let rounded: Vec<(String, String)> =
+            outputs.map(|output| (std::mem::replace(output, patch.fresh("wide")), output.clone())).collect();
+        patch.nodes.push(wide);
+        for (name, wide_name) in rounded {
+            let narrow = patch.cast(&wide_name, DataType::BF16);
+            patch.bind(&narrow, &name);
+        }
+    }
+    Ok(!patch.nodes.is_empty() && patch.apply(model).map(|_| true)?)
+}

@@ -1,0 +1,206 @@
+//! Replaces a decoder's hard clip with a limiter, or exposes its raw audio.
+
+use super::record::{Mode, Record};
+use super::tail::{self, Ending, PcmTail};
+use super::{float_output, opset, user_limiter};
+use crate::audio::quantise::{FULL_SCALE, Rounding};
+use crate::limiter::LimiterParams;
+use crate::limiter::graph::{self as limiter_graph, CEILING_INPUT, Layout};
+use crate::onnx::{Changes, DataType, Dim, Index, Model, Node, Patch, ValueInfo};
+use anyhow::{Context, Result, ensure};
+
+const PREFIX: &str = "lim/";
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub noclip: bool,
+    pub params: LimiterParams,
+    pub rounding: Rounding,
+    pub ceiling_input: bool,
+    /// A limiter graph to use in place of the reference one.
+    pub user_limiter: Option<Model>,
+    /// Gives a float output the PCM tail.
+    pub pcm: bool,
+    pub output: Option<String>,
+    pub time_axis: Option<i64>,
+}
+
+#[derive(Debug)]
+pub struct Grafted {
+    pub record: Record,
+    pub tail_form: &'static str,
+    pub output: ValueInfo,
+    pub changes: Changes,
+}
+
+pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
+    opset::require_supported(model)?;
+    let index = Index::new(&model.graph);
+    let output = tail::choose_output(&model.graph, options.output.as_deref())?;
+    let mut graft = Graft { patch: Patch::new(model, PREFIX), options, output: output.clone() };
+    let (splice, tail_form) = match tail::find(&index, output)? {
+        Ending::Pcm(tail) => (graft.replace_tail(&index, &tail)?, tail.form()),
+        Ending::Float => (graft.append(&index)?, "none (float audio)"),
+    };
+
+    let Graft { mut patch, output, .. } = graft;
+    let mode = match (options.noclip, &options.user_limiter) {
+        (true, _) => Mode::Noclip,
+        (false, Some(_)) => Mode::Custom,
+        (false, None) => Mode::Limiter,
+    };
+    let record = Record {
+        format: 1,
+        mode,
+        splice,
+        limiter: (mode == Mode::Limiter).then_some(options.params),
+        ceiling_input: !patch.new_inputs.is_empty(),
+        rounding: (output.element_type() == Some(DataType::I32)).then_some(options.rounding),
+    };
+    record.write_to(patch.nodes.last_mut().context("the graft added no node")?)?;
+    patch.outputs.iter_mut().filter(|old| old.name == output.name).for_each(|old| old.clone_from(&output));
+    Ok(Grafted { record, tail_form, output, changes: patch.apply(model)? })
+}
+
+struct Graft<'a> {
+    patch: Patch,
+    options: &'a Options,
+    /// The output's declaration, as it will be.
+    output: ValueInfo,
+}
+
+impl Graft<'_> {
+    /// Returns the splice point.
+    fn replace_tail(&mut self, index: &Index, tail: &PcmTail) -> Result<String> {
+        let axis = self.options.time_axis.unwrap_or(2);
+        ensure!(matches!(axis, 2 | -1), "--time-axis {axis} does not fit a PCM tail, whose time axis is 2 at the clip");
+        let mut audio = self.cast(tail.splice, tail.splice_type, DataType::F32);
+        if self.options.noclip {
+            self.output.set_element_type(DataType::F32);
+        } else {
+            audio = self.limit(&audio, Layout::BATCH_CHANNELS_TIME)?;
+            let steps = if tail.is_float32 {
+                let audio_position = usize::from(index.constant(tail.scale.input_at(0)).is_some());
+                self.keep(tail.scale, audio_position, &audio)
+            } else {
+                self.scale(&audio)
+            };
+            let bounded = match tail.bound.filter(|_| tail.is_float32) {
+                Some(bound) => self.keep(bound, 0, &steps),
+                None => self.bound(&steps),
+            };
+            let rounded = self.round(&bounded);
+            audio = match tail.cast.cast_target() {
+                Some(DataType::I32) => self.keep(tail.cast, 0, &rounded),
+                _ => self.patch.cast(&rounded, DataType::I32),
+            };
+            self.output.set_element_type(DataType::I32);
+        }
+        let transposed = self.keep(tail.transpose, 0, &audio);
+        self.patch.bind(&transposed, self.output.name());
+        Ok(tail.splice.into())
+    }
+
+    /// Continues from a float output, whose tensor gets a new name. Returns that name.
+    fn append(&mut self, index: &Index) -> Result<String> {
+        let (name, data_type) = (self.output.name().to_owned(), self.output.element_type().unwrap_or(DataType::F32));
+        let producer = index.producer(index.source_through(&name, &["Identity", "Cast"]));
+        ensure!(
+            index.producer(&name).is_some(),
+            "output {name:?}: expected computed audio, found an input or initializer"
+        );
+        if let Some(clip) = producer.filter(|node| node.is("Clip")) {
+            log::warn!("the float output comes from {}, which stays in place", clip.label());
+        }
+        let layout = float_output::layout(index, &self.output, self.options.time_axis)?;
+        let splice = self.patch.fresh("raw");
+        self.patch.renames.insert(name.clone(), splice.clone());
+
+        let mut audio = self.cast(&splice, data_type, DataType::F32);
+        if !self.options.noclip {
+            audio = self.limit(&audio, layout)?;
+        }
+        audio = if self.options.noclip {
+            self.interleave(&audio, layout, DataType::F32)
+        } else if self.options.pcm {
+            let steps = self.scale(&audio);
+            let bounded = self.bound(&steps);
+            let rounded = self.round(&bounded);
+            let pcm = self.patch.cast(&rounded, DataType::I32);
+            self.interleave(&pcm, layout, DataType::I32)
+        } else {
+            self.cast(&audio, DataType::F32, data_type)
+        };
+        self.patch.bind(&audio, &name);
+        Ok(splice)
+    }
+
+    fn limit(&mut self, audio: &str, layout: Layout) -> Result<String> {
+        let options = self.options;
+        let users = options.user_limiter.as_ref();
+        let reads_ceiling = users.map_or(options.ceiling_input, user_limiter::reads_ceiling);
+        ensure!(
+            reads_ceiling || !options.ceiling_input,
+            "--ceiling-input needs a limiter graph with the input {CEILING_INPUT:?}"
+        );
+        if reads_ceiling {
+            ensure!(self.patch.claim(CEILING_INPUT), "the graph already uses the name {CEILING_INPUT:?}");
+            self.patch.new_inputs.push(ValueInfo::tensor(CEILING_INPUT, DataType::F32, Some(&[])));
+        }
+        match users {
+            Some(limiter) => {
+                user_limiter::inline(&mut self.patch, limiter, audio, layout).context("the limiter graph does not fit")
+            }
+            None => Ok(limiter_graph::emit(&mut self.patch, audio, layout, &options.params, reads_ceiling)),
+        }
+    }
+
+    /// Keeps a node of the old tail, with one input changed.
+    fn keep(&mut self, node: &Node, position: usize, input: &str) -> String {
+        let mut node = node.clone();
+        node.input[position] = input.into();
+        let output = node.output_at(0).to_owned();
+        self.patch.nodes.push(node);
+        output
+    }
+
+    fn cast(&mut self, tensor: &str, from: DataType, to: DataType) -> String {
+        if from == to { tensor.into() } else { self.patch.cast(tensor, to) }
+    }
+
+    fn scale(&mut self, audio: &str) -> String {
+        let full_scale = self.patch.scalar("full_scale", FULL_SCALE);
+        self.patch.op("Mul", &[audio, &full_scale])
+    }
+
+    fn bound(&mut self, steps: &str) -> String {
+        let (low, high) = (self.patch.scalar("pcm_min", -FULL_SCALE), self.patch.scalar("pcm_max", FULL_SCALE));
+        self.patch.op("Clip", &[steps, &low, &high])
+    }
+
+    fn round(&mut self, steps: &str) -> String {
+        if self.options.rounding == Rounding::Nearest { self.patch.op("Round", &[steps]) } else { steps.into() }
+    }
+
+    /// Brings any layout to `[batch, time, channels]`, and declares the output so.
+    fn interleave(&mut self, audio: &str, layout: Layout, data_type: DataType) -> String {
+        let old = self.output.dims().unwrap_or_default();
+        let dim = |axis: usize| old.get(axis).cloned().unwrap_or(Dim::Open(String::new()));
+        let channel_axes = layout.channel_axes();
+        let channels =
+            channel_axes.iter().try_fold(1u64, |count, &axis| count.checked_mul(dim(axis as usize).fixed()?));
+        let batch = if layout.has_batch() { dim(0) } else { Dim::Fixed(1) };
+        let dims = [batch, dim(layout.time_axis), channels.map_or(Dim::Open(String::new()), Dim::Fixed)];
+        self.output.value_type = ValueInfo::tensor("", data_type, Some(&dims)).value_type;
+
+        let order: Vec<i64> =
+            layout.has_batch().then_some(0).into_iter().chain([layout.time_axis as i64]).chain(channel_axes).collect();
+        let ordered = self.patch.transpose(audio, &order);
+        match layout.rank {
+            1 => self.patch.op_ints("Unsqueeze", &ordered, &[&[0, 2]]),
+            2 => self.patch.op_ints("Unsqueeze", &ordered, &[&[0]]),
+            3 => ordered,
+            _ => self.patch.op_ints("Reshape", &ordered, &[&[0, 0, -1]]),
+        }
+    }
+}

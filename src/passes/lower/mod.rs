@@ -1,0 +1,95 @@
+//! Rewrites custom operators as standard ones, from a table of bodies.
+
+mod attention;
+
+use super::opset;
+use crate::onnx::{Changes, Model, Node, Patch, Types};
+use anyhow::{Context, Result, bail, ensure};
+use std::ops::RangeInclusive;
+
+/// The node to replace, and the patch that takes its body.
+struct Site<'a> {
+    patch: &'a mut Patch,
+    node: &'a Node,
+    types: &'a Types,
+}
+
+struct Lowering {
+    domain: &'static str,
+    op_type: &'static str,
+    /// From the required inputs to all of them.
+    inputs: RangeInclusive<usize>,
+    /// Emits the body and returns its outputs by position.
+    body: fn(&mut Site) -> Result<Vec<String>>,
+}
+
+const TABLE: &[Lowering] =
+    &[Lowering { domain: "samel", op_type: "diff_attn_swa", inputs: 3..=3, body: attention::body }];
+
+fn lowering_for<'t>(table: &'t [Lowering], node: &Node) -> Option<&'t Lowering> {
+    table.iter().find(|entry| {
+        entry.op_type == node.op_type() && entry.domain == if node.is_standard() { "" } else { node.domain() }
+    })
+}
+
+pub fn can_lower(node: &Node) -> bool {
+    lowering_for(TABLE, node).is_some()
+}
+
+/// The nodes that are neither standard operators nor calls of the model's own functions.
+pub fn custom_nodes(model: &Model) -> impl Iterator<Item = &Node> {
+    let functions = &model.header.functions;
+    let is_call = |node: &Node| {
+        functions.iter().any(|function| function.name() == node.op_type() && function.domain() == node.domain())
+    };
+    let nodes = model.graph.all_nodes().chain(functions.iter().flat_map(|function| &function.node));
+    nodes.filter(move |node| (!node.is_standard() || can_lower(node)) && !is_call(node))
+}
+
+pub fn apply(model: &mut Model) -> Result<Changes> {
+    apply_table(model, TABLE)
+}
+
+fn apply_table(model: &mut Model, table: &[Lowering]) -> Result<Changes> {
+    let types = Types::infer(&model.graph);
+    let mut patch = Patch::new(model, "");
+    for node in &model.graph.node {
+        if let Some(inner) =
+            node.subgraphs().flat_map(|body| body.all_nodes()).find(|inner| lowering_for(table, inner).is_some())
+        {
+            bail!("cannot lower {}, which is inside the body of {}", inner.label(), node.label());
+        }
+        if let Some(lowering) = lowering_for(table, node) {
+            opset::require_supported(model)?;
+            inline(lowering, &mut Site { patch: &mut patch, node, types: &types })
+                .with_context(|| format!("cannot lower {}", node.label()))?;
+        }
+    }
+    let changes = patch.apply(model)?;
+    let in_use = |domain: &str| {
+        let in_functions = model.header.functions.iter().flat_map(|function| &function.node);
+        domain.is_empty() || model.graph.all_nodes().chain(in_functions).any(|node| node.domain() == domain)
+    };
+    let unused: Vec<&str> = table.iter().map(|entry| entry.domain).filter(|domain| !in_use(domain)).collect();
+    model.header.opset_import.retain(|opset| !unused.contains(&opset.domain()));
+    Ok(changes)
+}
+
+fn inline(lowering: &Lowering, site: &mut Site) -> Result<()> {
+    let (node, (required, most)) = (site.node, lowering.inputs.clone().into_inner());
+    ensure!(node.input.len() <= most, "expected at most {most} inputs, found {}", node.input.len());
+    if let Some(position) = (0..required).find(|&position| node.input_at(position).is_empty()) {
+        bail!("expected {required} inputs, found none at position {position}");
+    }
+    site.patch.set_prefix(&format!("{}/", node.display_name()));
+    let results = (lowering.body)(site)?;
+    for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+        let result = results
+            .get(position)
+            .with_context(|| format!("it uses output {position}, and the body has only {}", results.len()))?;
+        // A body's outputs may feed each other, so each is passed on and none is renamed.
+        let passed_on = site.patch.op("Identity", &[result]);
+        site.patch.bind(&passed_on, name);
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! Sets a graph's precision in the graph itself, since a strongly typed engine has no other say.
+//!
+//! Layers with weights run in 16 bits, and so do the simple operators that only their results reach.
+//! Everything else stays float32, which covers every Softmax and what follows it, the rotary chain,
+//! the input scaling and the PCM tail. Tanh norms and the limiter are held there by rule.
+
+use super::opset;
+use super::tail::{self, Ending, PcmTail};
+use crate::audio::quantise::FULL_SCALE;
+use crate::onnx::{Attribute, DataType, Graph, Index, Model, Node, Patch, TensorProto, Types};
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+/// Operators that take float16 and bfloat16 at every supported opset.
+const FOLLOWERS: [&str; 17] = [
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Sigmoid",
+    "Relu",
+    "MatMul",
+    "Reshape",
+    "Transpose",
+    "Slice",
+    "Split",
+    "Concat",
+    "Squeeze",
+    "Unsqueeze",
+    "Flatten",
+    "Gather",
+    "Identity",
+];
+/// Convolutions take bfloat16 from this opset on.
+const BF16_CONV_OPSET: i64 = 22;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    Fp32,
+    Fp16,
+    Bf16,
+    Fp8,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+pub fn apply(model: &mut Model, precision: Precision) -> Result<()> {
+    opset::require_supported(model)?;
+    let narrow_type = match precision {
+        Precision::Fp32 => return widen(model),
+        Precision::Fp16 => DataType::F16,
+        Precision::Bf16 => DataType::BF16,
+        Precision::Fp8 => {
+            bail!("fp8 needs calibrated activation scales, so it takes a published Q/DQ graph and is not converted to")
+        }
+    };
+    widen(model)?;
+    narrow(model, narrow_type)
+}
+
+/// Makes every 16-bit tensor, Cast and binding float32.
+fn widen(model: &mut Model) -> Result<()> {
+    let is_narrow = |data_type: DataType| matches!(data_type, DataType::F16 | DataType::BF16);
+    fn retype(graph: &mut Graph, is_narrow: fn(DataType) -> bool) {
+        let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
+        infos
+            .filter(|info| info.element_type().is_some_and(is_narrow))
+            .for_each(|info| info.set_element_type(DataType::F32));
+        for node in &mut graph.node {
+            let names_type = |attribute: &&mut Attribute| matches!(attribute.name(), "to" | "dtype" | "output_dtype");
+            let attributes = node.attribute.iter_mut().filter(names_type);
+            attributes
+                .filter(|attribute| is_narrow(DataType(attribute.i() as i32)))
+                .for_each(|attribute| attribute.i = Some(DataType::F32.0.into()));
+            node.subgraphs_mut().for_each(|body| retype(body, is_narrow));
+        }
+    }
+    let mut patch = Patch::new(model, "precision/");
+    restore_full_scale(&model.graph, &mut patch);
+    for tensor in model.graph.tensors_mut().into_iter().filter(|tensor| is_narrow(tensor.element_type())) {
+        *tensor = TensorProto {
+            name: tensor.name.clone(),
+            ..TensorProto::from_floats(DataType::F32, &tensor.dims, &tensor.values()?)?
+        };
+    }
+    retype(&mut model.graph, is_narrow);
+    patch.outputs.clone_from(&model.graph.output);
+    patch.apply(model).map(drop)
+}
+
+/// In a float16 tail 32767 has become 32768, and widening alone would leave it so.
+fn restore_full_scale(graph: &Graph, patch: &mut Patch) {
+    let index = Index::new(graph);
+    for output in &graph.output {
+        let Ok(Ending::Pcm(tail @ PcmTail { is_float32: false, .. })) = tail::find(&index, output) else { continue };
+        for node in std::iter::once(tail.scale).chain(tail.bound) {
+            let exact = |input: &String| match index.constant(input).and_then(|constant| constant.scalar()) {
+                Some(value) => patch.scalar("full_scale", FULL_SCALE.copysign(value as f32)),
+                None => input.clone(),
+            };
+            let input = node.input.iter().map(exact).collect();
+            patch.nodes.push(Node { input, ..node.clone() });
+        }
+    }
+}
+
+struct Narrowing<'a> {
+    index: Index<'a>,
+    types: Types,
+    patch: Patch,
+    narrow_type: DataType,
+    /// The tensors that are now 16-bit.
+    narrowed: HashSet<&'a str>,
+    /// The limiter, and everything after it.
+    protected: HashSet<&'a str>,
+    /// Each tensor's twin in the other precision, once one is needed.
+    twins: HashMap<&'a str, String>,
+}
+
+fn narrow(model: &mut Model, narrow_type: DataType) -> Result<()> {
+    let mut pass = Narrowing {
+        index: Index::new(&model.graph),
+        types: Types::infer(&model.graph),
+        patch: Patch::new(model, "precision/"),
+        narrow_type,
+        narrowed: HashSet::new(),
+        protected: HashSet::new(),
+        twins: HashMap::new(),
+    };
+    model.graph.node.iter().try_for_each(|node| pass.visit(node))?;
+    ensure!(
+        !pass.patch.initializers.is_empty(),
+        "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}"
+    );
+    let Narrowing { patch, .. } = pass;
+    patch.apply(model).map(drop)
+}
+
+impl<'a> Narrowing<'a> {
+    fn visit(&mut self, node: &'a Node) -> Result<()> {
+        let narrow = self.runs_narrow(node);
+        let mut edited = node.clone();
+        for (input, new_input) in node.input.iter().zip(&mut edited.input) {
+            let is_float = self.types.of(input) == Some(DataType::F32);
+            if is_float && narrow != self.narrowed.contains(input.as_str()) && !node.is("Shape") && !node.is("Cast") {
+                *new_input = self.twin(input, narrow)?;
+            }
+        }
+        // What is read by name, as an output or from inside a body, keeps its type.
+        let mut widened = Vec::new();
+        for (output, new_output) in node.output.iter().zip(&mut edited.output).filter(|_| narrow) {
+            let captured = self.index.consumers(output).iter().any(|reader| reader.subgraphs().next().is_some());
+            if self.index.is_output(output) || captured {
+                *new_output = self.patch.fresh("narrow");
+                widened.push((new_output.clone(), output));
+            } else {
+                self.narrowed.insert(output);
+            }
+        }
+        if edited != *node {
+            self.patch.nodes.push(edited);
+        }
+        for (narrow_name, name) in widened {
+            let wide = self.patch.cast(&narrow_name, DataType::F32);
+            self.patch.bind(&wide, name);
+        }
+        Ok(())
+    }
+
+    fn runs_narrow(&mut self, node: &'a Node) -> bool {
+        if node.name().trim_start_matches('/').starts_with("lim/")
+            || node.input.iter().any(|input| self.protected.contains(input.as_str()))
+        {
+            self.protected.extend(node.outputs());
+            return false;
+        }
+        let floats = node.input.iter().filter(|input| self.types.of(input) == Some(DataType::F32));
+        let (constants, computed): (Vec<&String>, Vec<&String>) =
+            floats.partition(|input| self.index.constant(input).is_some());
+        let has_weights = match node.standard_op() {
+            "MatMul" | "Gemm" => true,
+            "Conv" | "ConvTranspose" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
+            _ => false,
+        } && constants.iter().any(|&name| node.input[..2.min(node.input.len())].contains(name));
+        let starts_norm =
+            node.is("Mul") && self.index.consumers(node.output_at(0)).iter().any(|reader| reader.is("Tanh"));
+        let follows = FOLLOWERS.contains(&node.standard_op())
+            && !starts_norm
+            && computed.iter().all(|name| self.narrowed.contains(name.as_str()));
+        !computed.is_empty() && (has_weights || follows) && constants.iter().all(|name| self.fits(name))
+    }
+
+    /// Whether a constant keeps its range in 16 bits.
+    fn fits(&self, name: &str) -> bool {
+        let values = || self.index.constant(name).and_then(|constant| constant.values().ok());
+        self.narrow_type == DataType::BF16
+            || values().is_some_and(|values| values.iter().all(|value| !value.is_finite() || value.abs() <= 65504.0))
+    }
+
+    fn twin(&mut self, name: &'a str, narrow: bool) -> Result<String> {
+        if let Some(twin) = self.twins.get(name) {
+            return Ok(twin.clone());
+        }
+        let twin = match self.index.constant(name) {
+            Some(constant) => {
+                let tensor = TensorProto::from_floats(self.narrow_type, &constant.tensor.dims, &constant.values()?)?;
+                self.patch.constant(name, tensor)
+            }
+            None => self.patch.cast(name, if narrow { self.narrow_type } else { DataType::F32 }),
+        };
+        self.twins.insert(name, twin.clone());
+        Ok(twin)
+    }
+}
