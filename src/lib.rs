@@ -1,8 +1,11 @@
 //! The `engine-build` program.
 
 mod audio;
+mod executor;
 mod files;
 mod limiter;
 mod onnx;
 mod panics;
 mod passes;
+mod progress;
+mod runtime;

@@ -1,0 +1,6 @@
+//! Log targets with a meaning of their own. Only `cli` prints; everything else logs.
+
+/// A passing state, which the next one replaces.
+pub const STATUS: &str = "engine_build::status";
+/// Something that is no fault, but is shown even with `--quiet`.
+pub const NOTICE: &str = "engine_build::notice";

@@ -1,0 +1,253 @@
+//! The real `Device`: `cudarc` for memory and the stream, the shim for the engine.
+
+use super::Gpu;
+use super::runner::{Description, Device};
+use crate::onnx::DataType;
+use crate::runtime::profile::{Profile, Shapes};
+use crate::runtime::tensorrt::messages::{self, checked};
+use crate::runtime::tensorrt::{TensorRt, shim};
+use crate::runtime::{Binding, dims_from};
+use anyhow::{Context, Result, bail, ensure};
+use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaEvent, CudaGraph, CudaSlice, CudaStream, DevicePtr, PinnedHostSlice};
+use std::ffi::{CStr, c_void};
+use std::sync::Arc;
+use std::time::Duration;
+
+struct Slot {
+    /// TensorRT's index for the binding.
+    index: i32,
+    binding: Binding,
+    is_input: bool,
+    buffers: Option<(CudaSlice<u8>, PinnedHostSlice<u8>)>,
+}
+
+/// `engine` is valid from `load` until the drop, and is used from one thread. Every shim call below
+/// relies on that.
+pub struct Cuda {
+    shim: &'static shim::Shim,
+    engine: shim::Engine,
+    stream: Arc<CudaStream>,
+    slots: Vec<Slot>,
+    scratch: Option<CudaSlice<u8>>,
+    graph: Option<CudaGraph>,
+    started: CudaEvent,
+    ended: CudaEvent,
+}
+
+impl Cuda {
+    pub fn load(tensorrt: &'static TensorRt, gpu: &Gpu, plan: &[u8]) -> Result<Self> {
+        // TensorRT works in the thread's current context. The default stream would make it synchronise.
+        gpu.context.bind_to_thread()?;
+        let (shim, stream) = (&tensorrt.shim, gpu.context.new_stream()?);
+        let timed_event = || gpu.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        let (started, ended) = (timed_event()?, timed_event()?);
+        // SAFETY: the pointer and length describe `plan`, which TensorRT copies.
+        let (engine, log) = messages::during(|| unsafe { (shim.load_plan)(plan.as_ptr(), plan.len()) });
+        ensure!(!engine.is_null(), "{} on {} (SM {}) refused it: {}", tensorrt.version, gpu.name, gpu.sm, log.reason());
+        let mut device = Self { shim, engine, stream, slots: Vec::new(), scratch: None, graph: None, started, ended };
+        while let Some(slot) = device.read_slot(device.slots.len() as i32)? {
+            device.slots.push(slot);
+        }
+        device.slots.sort_by_key(|slot| !slot.is_input);
+        Ok(device)
+    }
+
+    fn read_slot(&self, index: i32) -> Result<Option<Slot>> {
+        let mut raw = shim::Binding::default();
+        // SAFETY: the engine is valid, and `raw` has the layout that the shim fills.
+        if !unsafe { (self.shim.binding)(self.engine, index, &mut raw) } {
+            return Ok(None);
+        }
+        // SAFETY: the name is a C string that the engine owns.
+        let name = unsafe { CStr::from_ptr(raw.name) }.to_string_lossy().into_owned();
+        ensure!(
+            raw.is_plain_device_buffer,
+            "{name:?} is a shape tensor or has a vectorised layout, which is not supported"
+        );
+        let data_type = match raw.data_type {
+            0 => DataType::F32,
+            1 => DataType::F16,
+            3 => DataType::I32,
+            4 => DataType::BOOL,
+            8 => DataType::I64,
+            other => bail!("{name:?} has TensorRT's type {other}, which is not supported for an input or output"),
+        };
+        let binding = Binding { name, data_type, dims: dims_from(raw.shape.sizes().unwrap_or_default()) };
+        Ok(Some(Slot { index, binding, is_input: raw.is_input, buffers: None }))
+    }
+
+    fn profile_shapes(&self, profile: i32, bound: i32) -> Result<Shapes> {
+        let shape = |slot: &Slot| {
+            // SAFETY: the engine is valid, and the slot and the profile exist.
+            let shape = unsafe { (self.shim.profile_shape)(self.engine, slot.index, profile, bound) };
+            let sizes =
+                shape.sizes().with_context(|| format!("profile {profile} has no shape for {:?}", slot.binding.name))?;
+            Ok((slot.binding.name.clone(), sizes.iter().map(|&size| size as u64).collect()))
+        };
+        self.slots.iter().filter(|slot| slot.is_input).map(shape).collect::<Result<_>>().map(Shapes)
+    }
+
+    fn raw_stream(&self) -> *mut c_void {
+        self.stream.cu_stream().cast()
+    }
+
+    /// Returns the buffer and its address. CUDA aligns it to the 256 bytes that TensorRT needs.
+    fn device_buffer(&self, bytes: usize) -> Result<(CudaSlice<u8>, *mut c_void)> {
+        let buffer = self
+            .stream
+            .alloc_zeros::<u8>(bytes.max(1))
+            .with_context(|| format!("cannot allocate {bytes} bytes on the GPU"))?;
+        let address = buffer.device_ptr(&self.stream).0;
+        Ok((buffer, address as *mut c_void))
+    }
+
+    /// Waits for all work, so that memory can be freed, and drops the graph that points into it.
+    fn settle(&mut self) -> Result<()> {
+        self.stream.synchronize()?;
+        self.graph = None;
+        Ok(())
+    }
+
+    fn enqueue(&self) -> Result<()> {
+        // SAFETY: the engine is valid, and its buffers and scratch are freed only after `settle`.
+        checked("the enqueue", || unsafe { (self.shim.enqueue)(self.engine, self.raw_stream()) })
+    }
+}
+
+impl Slot {
+    fn buffers(&mut self) -> Result<&mut (CudaSlice<u8>, PinnedHostSlice<u8>)> {
+        self.buffers.as_mut().context("the binding has no buffer")
+    }
+}
+
+impl Device for Cuda {
+    fn describe(&self) -> Result<Description> {
+        let bindings = |inputs: bool| {
+            self.slots.iter().filter(|slot| slot.is_input == inputs).map(|slot| slot.binding.clone()).collect()
+        };
+        let mut engine = Description { inputs: bindings(true), outputs: bindings(false), ..Description::default() };
+        // SAFETY: the engine is valid.
+        for profile in 0..unsafe { (self.shim.profile_count)(self.engine) } {
+            let [min, opt, max] = [0, 1, 2].map(|bound| self.profile_shapes(profile, bound));
+            engine.profiles.push(Profile { min: min?, opt: opt?, max: max? });
+            // SAFETY: the engine is valid, and the profile exists.
+            engine.scratch_bytes.push(usize::try_from(unsafe { (self.shim.scratch_bytes)(self.engine, profile) })?);
+        }
+        Ok(engine)
+    }
+
+    fn select_profile(&mut self, profile: usize) -> Result<()> {
+        self.settle()?;
+        // SAFETY: the engine and the stream are valid.
+        checked("selecting the profile", || unsafe {
+            (self.shim.select_profile)(self.engine, profile as i32, self.raw_stream())
+        })
+    }
+
+    fn allocate_scratch(&mut self, bytes: usize) -> Result<()> {
+        self.settle()?;
+        self.scratch = None;
+        let (buffer, address) = self.device_buffer(bytes)?;
+        self.scratch = Some(buffer);
+        checked("taking its scratch memory", || {
+            // SAFETY: the engine is valid, and `self.scratch` keeps `bytes` bytes at `address`.
+            unsafe { (self.shim.set_scratch)(self.engine, address, bytes as i64) };
+            true
+        })
+    }
+
+    fn set_shape(&mut self, slot: usize, shape: &[usize]) -> Result<()> {
+        let (Slot { index, binding, .. }, raw) =
+            (&self.slots[slot], shim::Shape::new(shape.iter().map(|&size| size as u64))?);
+        // SAFETY: the engine is valid, and `raw` outlives the call.
+        checked(&format!("setting the shape {shape:?} of {:?}", binding.name), || unsafe {
+            (self.shim.set_shape)(self.engine, *index, &raw)
+        })
+    }
+
+    fn shape(&mut self, slot: usize) -> Result<Vec<usize>> {
+        let Slot { index, binding, .. } = &self.slots[slot];
+        // SAFETY: the engine is valid, and the slot exists.
+        let (shape, log) = messages::during(|| unsafe { (self.shim.shape)(self.engine, *index) });
+        let sizes =
+            shape.sizes().with_context(|| format!("TensorRT has no shape for {:?}: {}", binding.name, log.reason()))?;
+        let sizes: Result<Vec<usize>, _> = sizes.iter().map(|&size| usize::try_from(size)).collect();
+        sizes
+            .ok()
+            .with_context(|| format!("the shape of {:?} depends on the data, which is not supported", binding.name))
+    }
+
+    fn allocate(&mut self, slot: usize, bytes: usize) -> Result<()> {
+        self.settle()?;
+        self.slots[slot].buffers = None;
+        let (buffer, address) = self.device_buffer(bytes)?;
+        // SAFETY: the memory is filled at once. No flags: write-combined memory would be slow to read.
+        let pinned = unsafe {
+            let mut pinned = self.stream.context().alloc_pinned_with_flags::<u8>(bytes, 0)?;
+            pinned.as_mut_ptr()?.write_bytes(0, bytes);
+            pinned
+        };
+        self.slots[slot].buffers = Some((buffer, pinned));
+        // SAFETY: the engine is valid, and the slot keeps the buffer at `address`.
+        checked("taking a buffer", || unsafe { (self.shim.set_address)(self.engine, self.slots[slot].index, address) })
+    }
+
+    fn upload(&mut self, slot: usize, bytes: &[u8]) -> Result<()> {
+        let (buffer, pinned) = self.slots[slot].buffers()?;
+        let staged = &mut pinned.as_mut_slice()?[..bytes.len()];
+        staged.copy_from_slice(bytes);
+        Ok(self.stream.memcpy_htod(&*staged, &mut buffer.slice_mut(..bytes.len()))?)
+    }
+
+    fn clear(&mut self, slot: usize, bytes: usize) -> Result<()> {
+        Ok(self.stream.memset_zeros(&mut self.slots[slot].buffers()?.0.slice_mut(..bytes))?)
+    }
+
+    fn capture(&mut self) -> Result<bool> {
+        self.settle()?;
+        // SAFETY: the engine and the stream are valid.
+        if !unsafe { (self.shim.can_capture)(self.engine, self.raw_stream()) } {
+            return Ok(false);
+        }
+        self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        let enqueued = self.enqueue();
+        // Ended whatever happened, or the stream would stay in capture.
+        let graph = self.stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        let graph = enqueued.and_then(|()| graph?.context("nothing was recorded"));
+        self.graph =
+            Some(graph.context("the engine cannot be captured in a CUDA graph (--no-cuda-graph runs it without)")?);
+        Ok(true)
+    }
+
+    fn launch(&mut self, captured: bool) -> Result<()> {
+        self.started.record(&self.stream)?;
+        if captured {
+            self.graph.as_ref().context("no CUDA graph was captured")?.launch()?;
+        } else {
+            self.enqueue()?;
+        }
+        Ok(self.ended.record(&self.stream)?)
+    }
+
+    fn download(&mut self, slot: usize, bytes: usize) -> Result<&[u8]> {
+        let (buffer, pinned) = self.slots[slot].buffers()?;
+        let staged = &mut pinned.as_mut_slice()?[..bytes];
+        self.stream.memcpy_dtoh(&buffer.slice(..bytes), &mut *staged)?;
+        self.stream.synchronize().context("the engine failed on the GPU")?;
+        Ok(staged)
+    }
+
+    fn last_duration(&self) -> Result<Duration> {
+        Ok(Duration::try_from_secs_f32(self.started.elapsed_ms(&self.ended)? / 1000.0)?)
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // A failed stream has no work left to wait for.
+        let _ = self.settle();
+        // SAFETY: the engine is valid, idle, and never used again. Its buffers are dropped after it.
+        unsafe { (self.shim.free)(self.engine) };
+    }
+}

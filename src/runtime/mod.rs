@@ -1,0 +1,89 @@
+//! Running graphs and building engines: ONNX Runtime, TensorRT and CUDA, all loaded at run time.
+
+pub mod clock;
+pub mod codec;
+pub mod cpu;
+pub mod gpu;
+pub mod native;
+pub mod npy;
+pub mod profile;
+mod tensor;
+pub mod tensorrt;
+#[cfg(test)]
+mod tests;
+pub mod windows;
+
+pub use tensor::Tensor;
+
+use crate::limiter::graph::CEILING_INPUT;
+use crate::onnx::{DataType, Dim};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub type Tensors = BTreeMap<String, Tensor>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    pub name: String,
+    pub data_type: DataType,
+    pub dims: Vec<Dim>,
+}
+
+/// A loaded graph or engine.
+pub trait Runner {
+    fn inputs(&self) -> &[Binding];
+
+    fn outputs(&self) -> &[Binding];
+
+    /// The shapes that each optimization profile takes. A graph has none, and takes any shape.
+    fn profiles(&self) -> &[profile::Profile];
+
+    /// Chooses the profile for the calls that follow. A graph ignores it.
+    fn select_profile(&mut self, profile: usize) -> Result<()>;
+
+    /// Returns the outputs in the order of `outputs`. Inputs that the graph lacks are ignored.
+    fn run(&mut self, inputs: &Tensors) -> Result<Vec<Tensor>>;
+
+    /// How long the last call computed, without copies to and from a device.
+    fn last_duration(&self) -> Result<Duration>;
+
+    /// The device memory that the selected profile needs beside the weights.
+    fn scratch_bytes(&self) -> Option<u64>;
+}
+
+impl Binding {
+    /// This input's value, checked against its declaration.
+    fn value_in<'t>(&self, inputs: &'t Tensors) -> Result<&'t Tensor> {
+        let Self { name, data_type, dims } = self;
+        let tensor = inputs.get(name).with_context(|| format!("no value was given for the input {name:?}"))?;
+        let (found, shape) = (tensor.data_type(), tensor.shape());
+        ensure!(found == *data_type, "input {name:?}: expected {data_type}, found {found}");
+        let fits = |(dim, &size): (&Dim, &usize)| dim.fixed().is_none_or(|fixed| fixed == size as u64);
+        // ONNX Runtime reports an undeclared shape as it does a scalar's, and checks scalars itself.
+        ensure!(
+            dims.is_empty() || dims.len() == shape.len() && dims.iter().zip(shape).all(fits),
+            "input {name:?}: expected the shape {}, found {shape:?}",
+            Dim::list(dims)
+        );
+        Ok(tensor)
+    }
+}
+
+/// Picks a runner's inputs out of what a file holds, in the types that it takes. A lone array with
+/// no name feeds a lone input.
+pub fn fit_inputs(runner: &dyn Runner, given: &Tensors) -> Result<Tensors> {
+    let lone = given.get("").filter(|_| codec::signal_input(runner).is_ok());
+    let fit = |Binding { name, data_type, .. }: &Binding| {
+        let value = given.get(name).or(lone.filter(|_| name != CEILING_INPUT));
+        let value = value
+            .with_context(|| format!("no value was given for the input {name:?}; there are {:?}", given.keys()))?;
+        Ok((name.clone(), value.converted(*data_type).with_context(|| format!("input {name:?}"))?))
+    };
+    runner.inputs().iter().map(fit).collect()
+}
+
+/// Runtimes report an open axis as -1.
+fn dims_from(sizes: &[i64]) -> Vec<Dim> {
+    sizes.iter().map(|&size| u64::try_from(size).map_or(Dim::Open(String::new()), Dim::Fixed)).collect()
+}

@@ -1,0 +1,69 @@
+//! First-use set-up of native libraries, in the user's cache.
+//!
+//! Everything is fetched by name and pinned version through `pip` and `cargo`, so that the user's
+//! mirrors and credentials apply.
+
+mod headers;
+pub mod tools;
+mod wheel;
+
+pub use headers::{HEADERS_CRATE, HEADERS_VERSION};
+pub use wheel::{ONNX_RUNTIME, RTX_CUDA_12, RTX_CUDA_13, Wheel};
+
+use crate::files::{self, ScratchDir};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, Default)]
+pub struct Native {
+    /// Never download.
+    pub offline: bool,
+    /// A TensorRT installation that the user named.
+    pub tensorrt: Option<PathBuf>,
+    pub plugins: Vec<PathBuf>,
+}
+
+pub fn cache() -> Result<PathBuf> {
+    let folder = files::env_path("ENGINE_BUILD_CACHE").or_else(|| Some(files::user_cache()?.join("engine-build")));
+    Ok(std::path::absolute(folder.context("there is no home folder for the cache; set ENGINE_BUILD_CACHE")?)?)
+}
+
+/// The cache folder `name`, made by `fill` unless it has a file `proof`. It appears whole or not at all.
+pub fn cached(name: &str, proof: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let (cache, folder) = (cache()?, cache()?.join(name));
+    if !folder.join(proof).exists() {
+        let _lock = files::lock(&cache.join(format!("{name}.lock")))?;
+        if !folder.join(proof).exists() {
+            let scratch = ScratchDir::inside(&cache)?;
+            let staged = scratch.path().join(name);
+            files::create_dir(&staged)?;
+            fill(&staged)?;
+            ensure!(staged.join(proof).exists(), "the set-up of {name} did not produce {proof}");
+            if folder.exists() {
+                std::fs::rename(&folder, scratch.path().join("incomplete"))?;
+            }
+            std::fs::rename(&staged, &folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+    }
+    Ok(folder)
+}
+
+impl Native {
+    /// The ONNX Runtime library: `ORT_DYLIB_PATH`, or the pinned one.
+    pub fn onnx_runtime(&self) -> Result<PathBuf> {
+        match files::env_path("ORT_DYLIB_PATH") {
+            Some(path) => files::open(&path).map(|_| path).context("ORT_DYLIB_PATH does not name a library"),
+            None => Ok(self.wheel(&ONNX_RUNTIME)?.join(ONNX_RUNTIME.library)),
+        }
+    }
+
+    fn announce(&self, what: &str, megabytes: u32, licence: &str) -> Result<()> {
+        ensure!(
+            !self.offline,
+            "{what} is not set up, and --offline forbids the download ({megabytes} MB); \
+             run `engine-build doctor --install` once with a network"
+        );
+        log::warn!(target: crate::progress::NOTICE, "first use: downloading {what}, {megabytes} MB, under {licence}, into {}", cache()?.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Shared libraries out of Python wheels. No Python code from them is run.
+
+use super::{Native, cache, cached, tools};
+use crate::files::{self, ScratchDir, Stamp};
+use anyhow::{Context, Result, ensure};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+pub struct Wheel {
+    pub title: &'static str,
+    pub package: &'static str,
+    pub version: &'static str,
+    pub megabytes: u32,
+    pub licence: &'static str,
+    pub library: &'static str,
+    sha256: &'static str,
+}
+
+pub const ONNX_RUNTIME: Wheel = Wheel {
+    title: "ONNX Runtime",
+    package: "onnxruntime",
+    version: "1.32.0",
+    megabytes: 28,
+    licence: "the MIT licence",
+    library: "libonnxruntime.so.1.32.0",
+    sha256: "5a34fc4dfeb5a7b4a74c95dcba1e773d722abda720b474edf1b0c419dc6d163d",
+};
+pub const RTX_CUDA_13: Wheel = Wheel {
+    title: "TensorRT-RTX",
+    package: "tensorrt-rtx-cu13-libs",
+    version: "1.7.1.116",
+    megabytes: 95,
+    licence: "NVIDIA's proprietary Software License Agreement (saved beside it as LICENSE.txt)",
+    library: "libtensorrt_rtx.so.1",
+    sha256: "e3fd45fed001240d63304e77a2d4006319b839994237cb294b6e7ad72acaabcd",
+};
+pub const RTX_CUDA_12: Wheel = Wheel {
+    package: "tensorrt-rtx-cu12-libs",
+    megabytes: 89,
+    sha256: "68c2615fef1556e7721235682f460f3d78ab89df320a3f34a416367b144817a8",
+    ..RTX_CUDA_13
+};
+
+impl Wheel {
+    fn folder_name(&self) -> String {
+        format!("{}-{}", self.package, self.version)
+    }
+
+    /// Its folder in the cache, if it is set up.
+    pub fn installed(&self) -> Option<PathBuf> {
+        Some(cache().ok()?.join(self.folder_name())).filter(|folder| folder.join(self.library).exists())
+    }
+
+    fn download(&self, into: &Path) -> Result<PathBuf> {
+        // The tags select one file whichever Python runs pip, so that its hash can be pinned.
+        let tags = ["--python-version=3.11", "--implementation=cp", "--platform=manylinux_2_28_x86_64"];
+        let (mut pip, _) = tools::PIP.find()?;
+        pip.args(["download", "--quiet", "--no-input", "--no-deps", "--only-binary=:all:"]).args(tags);
+        tools::run(pip.arg("--dest").arg(into).arg(format!("{}=={}", self.package, self.version)))?;
+        let wheel = files::entries(into).pop().context("pip saved no file")?;
+        let found = Stamp::of(&wheel, [])?.sha256;
+        ensure!(found == self.sha256, "{}: expected SHA-256 {}, found {found}", files::name_of(&wheel), self.sha256);
+        Ok(wheel)
+    }
+}
+
+impl Native {
+    /// The folder with the wheel's libraries, downloaded on first use.
+    pub fn wheel(&self, wheel: &Wheel) -> Result<PathBuf> {
+        cached(&wheel.folder_name(), wheel.library, |folder| {
+            let what = format!("{} {} (the wheel {})", wheel.title, wheel.version, wheel.package);
+            ensure!(
+                cfg!(all(target_os = "linux", target_arch = "x86_64")),
+                "{what} is set up only on x86-64 Linux; name your own libraries with ORT_DYLIB_PATH and --tensorrt"
+            );
+            self.announce(&what, wheel.megabytes, wheel.licence)?;
+            let downloads = ScratchDir::inside(files::folder_of(folder))?;
+            let file = wheel.download(downloads.path()).with_context(|| format!("cannot download {what}"))?;
+            unpack_libraries(&file, folder).with_context(|| format!("cannot unpack {what}"))
+        })
+    }
+}
+
+fn unpack_libraries(wheel: &Path, folder: &Path) -> Result<()> {
+    let mut archive = zip::ZipArchive::new(File::open(wheel)?)?;
+    for at in 0..archive.len() {
+        let mut entry = archive.by_index(at)?;
+        let name = entry.enclosed_name().map(|path| files::name_of(&path)).unwrap_or_default();
+        if name.starts_with("lib") && name.contains(".so") || name.starts_with("LICENSE") {
+            let mut out = File::create(folder.join(name))?;
+            std::io::copy(&mut entry, &mut out)?;
+            out.sync_data()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! One call of the builder.
+
+use super::{Targets, TensorRt, c_path, messages, shim};
+use crate::files::{self, AtomicFile};
+use crate::progress;
+use crate::runtime::clock;
+use crate::runtime::profile::Profile;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::io::{self, Write};
+use std::path::Path;
+
+/// Engines are always strongly typed: precision is a property of the graph.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BuildOptions {
+    pub tf32: bool,
+    pub workspace_bytes: Option<u64>,
+    pub optimization_level: Option<u8>,
+}
+
+pub struct Built {
+    /// Per profile, as the builder reports it.
+    pub scratch_bytes: Vec<Option<u64>>,
+}
+
+struct Sink<'a> {
+    out: &'a mut dyn Write,
+    outcome: io::Result<()>,
+}
+
+/// # Safety
+/// `sink` must point to a `Sink` that nothing else is using, and `bytes` to `size` bytes.
+unsafe extern "C" fn write(sink: *mut c_void, bytes: *const u8, size: usize) -> bool {
+    // SAFETY: the caller's contract.
+    let sink = unsafe { &mut *sink.cast::<Sink>() };
+    if size > 0 && sink.outcome.is_ok() {
+        // SAFETY: the caller's contract.
+        sink.outcome = sink.out.write_all(unsafe { std::slice::from_raw_parts(bytes, size) });
+    }
+    sink.outcome.is_ok()
+}
+
+/// # Safety
+/// `name` must be a C string.
+unsafe extern "C" fn phase(name: *const c_char) {
+    // SAFETY: the caller's contract.
+    let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
+    log::info!(target: progress::STATUS, "TensorRT: {name}");
+}
+
+impl TensorRt {
+    /// Writes a plan to `plan`, which the caller commits. TensorRT-RTX has no timing cache.
+    pub fn build(
+        &self,
+        graph: &Path,
+        profiles: &[Profile],
+        targets: &Targets,
+        options: &BuildOptions,
+        timing_cache: Option<&Path>,
+        plan: &AtomicFile,
+    ) -> Result<Built> {
+        let (mut names, mut ranges) = (Vec::new(), Vec::new());
+        for (number, profile) in (0..).zip(profiles) {
+            for name in profile
+                .min
+                .0
+                .keys()
+                .filter(|&name| profile.opt.0.contains_key(name) && profile.max.0.contains_key(name))
+            {
+                let [min, opt, max] = [&profile.min, &profile.opt, &profile.max]
+                    .map(|shapes| shim::Shape::new(shapes.0[name].iter().copied()));
+                let input = CString::new(name.as_str())?;
+                ranges.push(shim::Range { profile: number, input: input.as_ptr(), bounds: [min?, opt?, max?] });
+                names.push(input);
+            }
+        }
+        let onnx_path = c_path(graph)?;
+        let targets: Vec<i32> = targets.0.iter().map(|&sm| sm as i32).collect();
+        let old_timings = timing_cache.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+        let (mut plan_file, mut new_timings) = (plan.file(), Vec::new());
+        let mut plan_sink = Sink { out: &mut plan_file, outcome: Ok(()) };
+        let mut timing_sink = Sink { out: &mut new_timings, outcome: Ok(()) };
+        let request = shim::Build {
+            onnx_path: onnx_path.as_ptr(),
+            ranges: ranges.as_ptr(),
+            range_count: ranges.len(),
+            profile_count: profiles.len() as i32,
+            targets: targets.as_ptr(),
+            target_count: targets.len(),
+            workspace_bytes: options.workspace_bytes.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64),
+            optimization_level: options.optimization_level.map_or(-1, i32::from),
+            tf32: options.tf32,
+            timing_cache: if old_timings.is_empty() { std::ptr::null() } else { old_timings.as_ptr().cast() },
+            timing_cache_size: old_timings.len(),
+            phase,
+            write,
+            plan_sink: (&raw mut plan_sink).cast(),
+            timing_cache_sink: (&raw mut timing_sink).cast(),
+        };
+        // SAFETY: everything that `request` points to outlives the call, with the lengths given.
+        let (built, log) = clock::TENSORRT.time(|| messages::during(|| unsafe { (self.shim.build)(&request) }));
+        plan_sink.outcome.context("cannot write the plan")?;
+        ensure!(built, "{} cannot build {}: {}", self.version, graph.display(), log.reason());
+        if let Some(path) = timing_cache.filter(|_| !new_timings.is_empty()) {
+            files::write(path, new_timings)?;
+        }
+        Ok(Built { scratch_bytes: scratch_from_log(&log.notes, profiles.len().max(1)) })
+    }
+}
+
+/// A plan cannot be loaded without a GPU, so the figures come from the builder's log.
+fn scratch_from_log(notes: &[String], profiles: usize) -> Vec<Option<u64>> {
+    let figure = |note: &String| note.strip_prefix("Total Activation Memory:")?.split_whitespace().next()?.parse().ok();
+    let figures: Vec<u64> = notes.iter().filter_map(figure).collect();
+    (0..profiles).map(|profile| figures.get(profile).copied().filter(|_| figures.len() == profiles)).collect()
+}
