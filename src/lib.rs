@@ -8,4 +8,6 @@ mod onnx;
 mod panics;
 mod passes;
 mod progress;
+mod report;
 mod runtime;
+mod verify;

@@ -1,0 +1,144 @@
+//! A measured value against its limit.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pass,
+    Fail,
+    Skip,
+}
+
+impl Status {
+    pub fn of(passed: bool) -> Self {
+        if passed { Self::Pass } else { Self::Fail }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_uppercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    /// Stable from run to run, such as `codec.exact-host`.
+    pub id: String,
+    pub status: Status,
+    pub measured: Option<f64>,
+    pub limit: Option<Bound>,
+    pub unit: String,
+    /// Why it was skipped, or what a failure means.
+    pub detail: Option<String>,
+    pub mismatch: Option<Mismatch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub case: String,
+    pub frame: u64,
+    pub seconds: f64,
+    pub channel: usize,
+    pub expected: i32,
+    pub actual: i32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub count: u64,
+    pub first: Sample,
+    pub worst: Sample,
+    pub tolerance_that_would_pass_lsb: u32,
+    pub repeat: String,
+    /// Short WAVs around the worst sample.
+    pub excerpts: Vec<String>,
+}
+
+impl Check {
+    /// A value that is not a number fails.
+    pub fn new(id: impl Into<String>, measured: f64, limit: Bound, unit: &str) -> Self {
+        let status = Status::of(match limit {
+            Bound::AtMost(most) => measured <= most,
+            Bound::AtLeast(least) => measured >= least,
+        });
+        Self {
+            id: id.into(),
+            status,
+            measured: super::finite(measured),
+            limit: Some(limit),
+            unit: unit.into(),
+            detail: None,
+            mismatch: None,
+        }
+    }
+
+    pub fn skipped(id: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            status: Status::Skip,
+            measured: None,
+            limit: None,
+            unit: String::new(),
+            detail: Some(reason.into()),
+            mismatch: None,
+        }
+    }
+
+    pub fn failed(&self) -> bool {
+        self.status == Status::Fail
+    }
+
+    pub fn on_failure(self, detail: impl FnOnce() -> String) -> Self {
+        Self { detail: self.failed().then(detail), ..self }
+    }
+
+    pub fn measured_text(&self) -> String {
+        self.measured.map_or("-".into(), |value| format!("{} {}", number(value), self.unit).trim_end().into())
+    }
+
+    pub fn limit_text(&self) -> String {
+        match self.limit {
+            Some(Bound::AtMost(most)) => format!("<= {}", number(most)),
+            Some(Bound::AtLeast(least)) => format!(">= {}", number(least)),
+            None => "-".into(),
+        }
+    }
+
+    /// The detail and the mismatch, a line each.
+    pub fn explanation(&self) -> Vec<String> {
+        let mut lines: Vec<String> = self.detail.iter().cloned().collect();
+        if let Some(Mismatch { count, first, worst, tolerance_that_would_pass_lsb: tolerance, repeat, excerpts }) =
+            &self.mismatch
+        {
+            lines.push(format!("{count} samples differ; a tolerance of {tolerance} LSB would pass"));
+            lines.extend([format!("first: {first}"), format!("worst: {worst}"), format!("repeat: {repeat}")]);
+            lines.extend((!excerpts.is_empty()).then(|| format!("excerpts: {}", excerpts.join(", "))));
+        }
+        lines
+    }
+}
+
+fn number(value: f64) -> String {
+    let text = if value.abs() < 1.0 { format!("{value:.6}") } else { format!("{value:.2}") };
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { case, frame, seconds, channel, expected, actual } = self;
+        write!(
+            out,
+            "{case:?} at {seconds:.6} s (frame {frame}), channel {channel}: expected {expected}, actual {actual}"
+        )
+    }
+}

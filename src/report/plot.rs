@@ -1,0 +1,91 @@
+//! Line plots as inline SVG, coloured by the page's style sheet.
+
+use maud::{Markup, html};
+
+const WIDTH: f64 = 520.0;
+const HEIGHT: f64 = 260.0;
+const LEFT: f64 = 58.0;
+const BOTTOM: f64 = 42.0;
+const EDGE: f64 = 12.0;
+
+pub struct Line {
+    /// Empty for a line that the legend leaves out.
+    pub label: String,
+    pub colour: usize,
+    pub dashed: bool,
+    pub points: Vec<[f64; 2]>,
+}
+
+/// A range widened to round numbers, with its ticks.
+struct Axis {
+    low: f64,
+    high: f64,
+    step: f64,
+}
+
+impl Axis {
+    fn around(values: impl Iterator<Item = f64>) -> Self {
+        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+        let (low, high) = if high - low > 1e-9 {
+            (low, high)
+        } else if low > high {
+            (0.0, 1.0)
+        } else {
+            (low - 0.5, low + 0.5)
+        };
+        let rough = (high - low) / 6.0;
+        let decade = 10f64.powf(rough.log10().floor());
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .map(|factor| factor * decade)
+            .find(|&step| step >= rough)
+            .unwrap_or(10.0 * decade);
+        Self { low: (low / step).floor() * step, high: (high / step).ceil() * step, step }
+    }
+
+    fn share(&self, value: f64) -> f64 {
+        (value - self.low) / (self.high - self.low)
+    }
+
+    fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
+        let (count, decimals) =
+            (((self.high - self.low) / self.step).round() as usize, (-self.step.log10().floor()).max(0.0) as usize);
+        (0..=count)
+            .map(|tick| self.low + tick as f64 * self.step)
+            .map(move |value| (value, format!("{:.decimals$}", value + 0.0)))
+    }
+}
+
+pub fn figure(title: &str, x_label: &str, y_label: &str, lines: &[Line]) -> Markup {
+    let [x_axis, y_axis] =
+        [0, 1].map(|axis| Axis::around(lines.iter().flat_map(|line| &line.points).map(|point| point[axis])));
+    let x = |value: f64| format!("{:.1}", LEFT + x_axis.share(value) * (WIDTH - LEFT - 2.0 * EDGE));
+    let y = |value: f64| format!("{:.1}", EDGE + (1.0 - y_axis.share(value)) * (HEIGHT - BOTTOM - EDGE));
+    let path = |line: &Line| {
+        line.points.iter().map(|point| format!("{},{}", x(point[0]), y(point[1]))).collect::<Vec<_>>().join(" ")
+    };
+    html! {
+        figure {
+            figcaption {
+                strong { (title) }
+                @for line in lines.iter().filter(|line| !line.label.is_empty()) {
+                    " " span class={ "key c" (line.colour) } { (line.label) }
+                }
+            }
+            svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
+                @for (value, label) in y_axis.ticks() {
+                    line.grid x1=(LEFT) x2=(x(x_axis.high)) y1=(y(value)) y2=(y(value)) {}
+                    text x=(LEFT - 6.0) y=(y(value)) dy="4" text-anchor="end" { (label) }
+                }
+                @for (value, label) in x_axis.ticks() {
+                    text x=(x(value)) y=(HEIGHT - BOTTOM + 16.0) text-anchor="middle" { (label) }
+                }
+                text x=((WIDTH + LEFT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" { (x_label) }
+                text transform={ "translate(13 " ((HEIGHT - BOTTOM) / 2.0) ") rotate(-90)" } text-anchor="middle" { (y_label) }
+                @for line in lines {
+                    polyline class={ "c" (line.colour) @if line.dashed { " dashed" } } points=(path(line)) {}
+                }
+            }
+        }
+    }
+}

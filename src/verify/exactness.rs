@@ -1,0 +1,285 @@
+//! Compares the PCM of each call with what the limiter should make of that call's raw audio.
+
+use super::suite::Route;
+use crate::audio::quantise::{FULL_SCALE, Rounding};
+use crate::audio::{self, power_to_decibels};
+use crate::limiter::host::Limiter;
+use crate::limiter::{BLOCK, LimiterParams, reference};
+use crate::report::{Bound, CaseSummary, Check, Sample, Trace};
+
+/// The share of samples that may be 1 LSB from the host version where bit-identity is not promised.
+const TOLERATED_PERCENT: f64 = 1.0;
+/// Float32 rounding in the gain and the product, relative to the ceiling.
+const CEILING_SLACK: f64 = 1e-6;
+const TRACE_STEPS: usize = 400;
+const EXCERPT_SECONDS: f64 = 0.25;
+
+/// What the PCM is held to.
+#[derive(Clone, Copy)]
+pub struct Expectation {
+    pub params: LimiterParams,
+    pub rounding: Rounding,
+    /// Our own limiter graph on the CPU, where no sample may differ from the host version.
+    pub bit_exact: bool,
+}
+
+/// One signal of one call, interleaved.
+pub struct Observed<'a> {
+    pub case: &'a str,
+    /// Where the call starts in its case.
+    pub first_frame: usize,
+    pub channels: usize,
+    pub raw: &'a [f32],
+    pub pcm: &'a [i32],
+}
+
+pub struct Excerpt {
+    pub channels: usize,
+    pub raw: Vec<f32>,
+    pub expected: Vec<i32>,
+    pub actual: Vec<i32>,
+}
+
+/// The samples that are further from an expectation than it allows.
+#[derive(Default)]
+pub struct Differences {
+    pub count: u64,
+    /// Of all samples, allowed or not.
+    pub largest: u32,
+    pub first: Option<Sample>,
+    pub worst: Option<(Sample, Excerpt)>,
+}
+
+impl Differences {
+    fn add(&mut self, call: &Observed, rate: u32, allowed: u32, expected: impl Fn(usize) -> i32) {
+        let sample = |at: usize| {
+            let frame = (call.first_frame + at / call.channels) as u64;
+            let seconds = frame as f64 / f64::from(rate);
+            Sample {
+                case: call.case.into(),
+                frame,
+                seconds,
+                channel: at % call.channels,
+                expected: expected(at),
+                actual: call.pcm[at],
+            }
+        };
+        let mut worst = None;
+        for (at, actual) in call.pcm.iter().enumerate() {
+            let distance = actual.abs_diff(expected(at));
+            if distance > allowed {
+                self.count += 1;
+                self.first.get_or_insert_with(|| sample(at));
+                worst = if distance > self.largest { Some(at) } else { worst };
+            }
+            self.largest = self.largest.max(distance);
+        }
+        if let Some(at) = worst {
+            let (frame_start, reach) =
+                (at - at % call.channels, (EXCERPT_SECONDS * f64::from(rate)) as usize * call.channels);
+            let around = frame_start.saturating_sub(reach)..call.pcm.len().min(frame_start + reach);
+            let (raw, actual) = (call.raw[around.clone()].into(), call.pcm[around.clone()].into());
+            self.worst = Some((
+                sample(at),
+                Excerpt { channels: call.channels, raw, actual, expected: around.map(&expected).collect() },
+            ));
+        }
+    }
+}
+
+/// Everything seen on one route in one profile.
+pub struct Tally {
+    pub route: Route,
+    /// None for a graph.
+    pub profile: Option<usize>,
+    expectation: Expectation,
+    pub cases: Vec<CaseSummary>,
+    host: Differences,
+    reference: Differences,
+    ceiling: Differences,
+    quiet: Differences,
+    quiet_samples: u64,
+    non_finite: u64,
+    first_non_finite: Option<String>,
+    /// With how telling it is: whether it failed, then how much was limited.
+    pub trace: Option<((bool, u64), Trace)>,
+}
+
+impl Tally {
+    pub fn new(route: Route, profile: Option<usize>, expectation: Expectation) -> Self {
+        let [host, reference, ceiling, quiet] = std::array::from_fn(|_| Differences::default());
+        Self {
+            route,
+            profile,
+            expectation,
+            cases: Vec::new(),
+            host,
+            reference,
+            ceiling,
+            quiet,
+            quiet_samples: 0,
+            non_finite: 0,
+            first_non_finite: None,
+            trace: None,
+        }
+    }
+
+    /// Whether every raw sample so far was finite and every PCM sample within its bound.
+    pub fn is_exact(&self) -> bool {
+        self.exact_checks().iter().all(|(check, _)| !check.failed())
+    }
+
+    /// Returns the float64 reference, unless the raw audio is not finite.
+    pub fn add(&mut self, call: &Observed) -> Option<Vec<f64>> {
+        let Expectation { params, rounding, bit_exact } = self.expectation;
+        let rate = params.sample_rate();
+        if let Some(at) = call.raw.iter().position(|sample| !sample.is_finite()) {
+            self.non_finite += call.raw.iter().filter(|sample| !sample.is_finite()).count() as u64;
+            let (frame, channel) = (call.first_frame + at / call.channels, at % call.channels);
+            let place = format!(
+                "{:?} at {:.6} s (frame {frame}), channel {channel}",
+                call.case,
+                frame as f64 / f64::from(rate)
+            );
+            self.first_non_finite.get_or_insert(format!("the first is {} in {place}", call.raw[at]));
+            return None;
+        }
+        let limiter = Limiter::new(&params, call.channels);
+        let host = limiter.limit(call.raw, |sample| rounding.quantise(sample));
+        let exact = reference::limit(&params, call.raw, call.channels);
+        let (host_before, reference_before, top) = (self.host.count, self.reference.count, self.pcm_ceiling());
+        self.host.add(call, rate, 0, |at| host[at].into());
+        self.reference.add(call, rate, 1, |at| rounding.quantise_f64(exact[at]).into());
+        self.ceiling.add(call, rate, 0, |at| call.pcm[at].clamp(-top, top));
+
+        let quiet = quiet_blocks(call, &params);
+        let is_quiet = |at: usize| quiet[at / (BLOCK * call.channels)];
+        let untouched = |at: usize| i32::from(rounding.quantise(call.raw[at]));
+        self.quiet.add(call, rate, 0, |at| if is_quiet(at) { untouched(at) } else { call.pcm[at] });
+        self.quiet_samples += (0..call.raw.len()).filter(|&at| is_quiet(at)).count() as u64;
+
+        let limited = (0..host.len()).filter(|&at| i32::from(host[at]) != untouched(at)).count() as u64;
+        let differing = self.host.count - host_before;
+        self.summarise(call, limited, differing);
+        let rank = if self.reference.count > reference_before || bit_exact && differing > 0 {
+            (true, 0)
+        } else {
+            (false, limited)
+        };
+        if self.trace.as_ref().is_none_or(|(best, _)| rank > *best) {
+            self.trace = Some((rank, trace(call, &limiter.block_gains(call.raw), &exact, rate)));
+        }
+        Some(exact)
+    }
+
+    fn summarise(&mut self, call: &Observed, limited: u64, differing: u64) {
+        let at = self.cases.iter().rposition(|case| case.name == call.case).unwrap_or_else(|| {
+            self.cases.push(CaseSummary { name: call.case.into(), route: self.id(""), ..CaseSummary::default() });
+            self.cases.len() - 1
+        });
+        let case = &mut self.cases[at];
+        case.calls += 1;
+        case.samples += call.pcm.len() as u64;
+        case.limited_samples += limited;
+        case.differing_samples += differing;
+        case.raw_peak = call.raw.iter().fold(case.raw_peak, |peak, sample| peak.max(sample.abs()));
+        case.pcm_peak = call.pcm.iter().fold(case.pcm_peak, |peak, sample| peak.max(sample.unsigned_abs()));
+    }
+
+    fn pcm_ceiling(&self) -> i32 {
+        self.expectation
+            .rounding
+            .quantise_f64(f64::from(self.expectation.params.ceiling.linear()) * (1.0 + CEILING_SLACK))
+            .into()
+    }
+
+    fn id(&self, check: &str) -> String {
+        check_id(self.route.name(), check, self.profile)
+    }
+
+    fn exact_checks(&self) -> [(Check, &Differences); 2] {
+        let samples: u64 = self.cases.iter().map(|case| case.samples).sum();
+        let (id, differing) = (self.id("exact-host"), self.host.count as f64);
+        let host = match self.expectation.bit_exact {
+            true => Check::new(id, differing, Bound::AtMost(0.0), "samples differ"),
+            false => Check::new(
+                id,
+                100.0 * differing / samples.max(1) as f64,
+                Bound::AtMost(TOLERATED_PERCENT),
+                "% of samples differ",
+            ),
+        };
+        let reference =
+            Check::new(self.id("exact-reference"), self.reference.largest.into(), Bound::AtMost(1.0), "LSB");
+        [(host, &self.host), (reference, &self.reference)]
+    }
+
+    /// Each check, with the samples behind it where it has any.
+    pub fn checks(&self) -> Vec<(Check, Option<&Differences>)> {
+        let mut checks = Vec::new();
+        if self.route == Route::Codec {
+            let finite = Check::new(self.id("finite"), self.non_finite as f64, Bound::AtMost(0.0), "NaN or infinite");
+            checks.push((finite.on_failure(|| self.first_non_finite.clone().unwrap_or_default()), None));
+        }
+        let limited: u64 = self.cases.iter().map(|case| case.limited_samples).sum();
+        let engaged = Check::new(self.id("engaged"), limited as f64, Bound::AtLeast(1.0), "samples limited").on_failure(|| {
+            let peak = self.cases.iter().map(|case| case.raw_peak).fold(0.0, f32::max);
+            format!("the limiter never engaged (the raw peak is {peak:.4}), so nothing is proved; use louder input, or --gain-db")
+        });
+        checks.push((engaged, None));
+        let Some(peak) = self.cases.iter().map(|case| case.pcm_peak).max() else {
+            let ids = ["exact-host", "exact-reference", "ceiling", "transparent"].map(|check| self.id(check));
+            checks.extend(ids.map(|id| (Check::skipped(id, "there was no finite raw audio to compare"), None)));
+            return checks;
+        };
+        checks.extend(self.exact_checks().map(|(check, differences)| (check, Some(differences))));
+        checks.push((
+            Check::new(self.id("ceiling"), peak.into(), Bound::AtMost(self.pcm_ceiling().into()), "peak"),
+            Some(&self.ceiling),
+        ));
+        checks.push(match self.quiet_samples {
+            0 => (Check::skipped(self.id("transparent"), "every sample was near an overshoot"), None),
+            _ => (
+                Check::new(self.id("transparent"), self.quiet.count as f64, Bound::AtMost(0.0), "samples differ"),
+                Some(&self.quiet),
+            ),
+        });
+        checks
+    }
+}
+
+pub fn check_id(group: &str, check: &str, profile: Option<usize>) -> String {
+    let profile = profile.map_or(String::new(), |profile| format!("profile-{profile}"));
+    [group, check, &profile].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+}
+
+/// For each block, whether no overshoot lies within the limiter's margin of it.
+fn quiet_blocks(call: &Observed, params: &LimiterParams) -> Vec<bool> {
+    let overshoots = |block: &[f32]| block.iter().any(|sample| sample.abs() > params.ceiling.linear());
+    let loud: Vec<bool> = call.raw.chunks(BLOCK * call.channels).map(overshoots).collect();
+    let margin = params.margin() / BLOCK;
+    (0..loud.len())
+        .map(|block| !loud[block.saturating_sub(margin)..loud.len().min(block + margin + 1)].contains(&true))
+        .collect()
+}
+
+fn trace(call: &Observed, block_gains: &[f32], exact: &[f64], rate: u32) -> Trace {
+    let gains = &block_gains[1..block_gains.len() - 1];
+    let blocks = gains.len().div_ceil(TRACE_STEPS).max(1);
+    let samples = blocks * BLOCK * call.channels;
+    let tidy = |value: f64| ((value * 1000.0).round() / 1000.0) as f32;
+    let lowest = |gains: &[f32]| f64::from(gains.iter().copied().fold(1.0, f32::min)).max(audio::from_decibels(-400.0));
+    let largest_error = |(pcm, exact): (&[i32], &[f64])| {
+        pcm.iter()
+            .zip(exact)
+            .map(|(&pcm, exact)| (f64::from(pcm) - exact.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)).abs())
+            .fold(0.0, f64::max)
+    };
+    Trace {
+        case: call.case.into(),
+        start_seconds: call.first_frame as f64 / f64::from(rate),
+        step_seconds: (blocks * BLOCK) as f64 / f64::from(rate),
+        gain_db: gains.chunks(blocks).map(|gains| tidy(power_to_decibels(lowest(gains).powi(2)))).collect(),
+        error_lsb: call.pcm.chunks(samples).zip(exact.chunks(samples)).map(largest_error).map(tidy).collect(),
+    }
+}

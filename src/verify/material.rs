@@ -1,0 +1,145 @@
+//! The signals of a verification, read and checked before anything slow starts.
+
+use super::signals;
+use super::suite::{self, Case, Level, Route};
+use crate::audio::{self, Conversion, Format, Reader};
+use crate::files::{self, Spool};
+use crate::limiter::LimiterParams;
+use crate::onnx::DataType;
+use crate::runtime::codec::{Codec, rows_of};
+use crate::runtime::{Tensors, npy};
+use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// What the user asked to run.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub level: Level,
+    pub suite_files: Vec<PathBuf>,
+    pub wavs: Vec<PathBuf>,
+    pub latents: Vec<PathBuf>,
+    pub inputs: Vec<PathBuf>,
+    pub conversion: Conversion,
+    /// If not empty, only the cases of these names.
+    pub only: Vec<String>,
+}
+
+#[derive(Clone)]
+pub enum Source {
+    Generated { case: Box<Case>, latents: usize },
+    Audio(Rc<Spool>),
+    Latent(Rc<Spool>),
+    Inputs(Rc<Tensors>),
+}
+
+#[derive(Clone)]
+pub struct Signal {
+    pub name: String,
+    pub routes: Vec<Route>,
+    pub source: Source,
+}
+
+pub struct Material {
+    pub selection: Selection,
+    pub signals: Vec<Signal>,
+    pub notes: Vec<String>,
+}
+
+impl Signal {
+    /// The signal as audio, unless it is a decoder's input.
+    pub fn audio(&self, codec: &Codec, params: &LimiterParams) -> Result<Option<Rc<Spool>>> {
+        Ok(match &self.source {
+            Source::Generated { case, latents } => {
+                Some(Rc::new(Spool::holding(codec.channels, &signals::generate(case, *latents, codec, params)?)?))
+            }
+            Source::Audio(spool) => Some(spool.clone()),
+            Source::Latent(_) | Source::Inputs(_) => None,
+        })
+    }
+}
+
+impl Material {
+    pub fn load(selection: &Selection, format: Format) -> Result<Self> {
+        let mut material = Self { selection: selection.clone(), signals: Vec::new(), notes: Vec::new() };
+        for path in &selection.wavs {
+            let source = material.read_audio(path, format, 0.0)?;
+            material.add(files::name_of(path), &[Route::Codec], source);
+        }
+        for path in &selection.latents {
+            let latent = read_latent(path).with_context(|| format!("cannot use {} as a latent", path.display()))?;
+            material.add(files::name_of(path), &[Route::Codec], Source::Latent(Rc::new(latent)));
+        }
+        for path in &selection.inputs {
+            material.add(files::name_of(path), &[Route::Codec], Source::Inputs(Rc::new(npy::load(path)?)));
+        }
+        // The user's own input replaces the built-in signals on the way through the codec.
+        let mut cases = suite::built_in()?;
+        if !material.signals.is_empty() {
+            cases.iter_mut().for_each(|case| case.routes.retain(|&route| route == Route::Tail));
+        }
+        for path in &selection.suite_files {
+            cases.extend(suite::load(path)?);
+        }
+        for case in cases.iter().filter(|case| case.suite <= selection.level && !case.routes.is_empty()) {
+            if let Some(path) = &case.file {
+                let source = material.read_audio(path, format, case.gain_db)?;
+                material.add(case.name.clone(), &case.routes, source);
+                continue;
+            }
+            for &latents in &case.latents {
+                material.add(
+                    format!("{}/{latents}", case.name),
+                    &case.routes,
+                    Source::Generated { case: Box::new(case.clone()), latents },
+                );
+            }
+        }
+        material.make_names_unique();
+        Ok(material)
+    }
+
+    /// Whether `--case` lets a signal run. A name without a length selects every length.
+    pub fn selects(&self, name: &str) -> bool {
+        let only = &self.selection.only;
+        only.is_empty()
+            || only.iter().any(|wanted| wanted == name || name.rsplit_once('/').is_some_and(|(case, _)| wanted == case))
+    }
+
+    pub fn on(&self, route: Route) -> impl Iterator<Item = &Signal> {
+        self.signals.iter().filter(move |signal| signal.routes.contains(&route) && self.selects(&signal.name))
+    }
+
+    fn add(&mut self, name: String, routes: &[Route], source: Source) {
+        self.signals.push(Signal { name, routes: routes.into(), source });
+    }
+
+    fn make_names_unique(&mut self) {
+        let mut seen = HashSet::new();
+        for (number, signal) in (1..).zip(&mut self.signals) {
+            if !seen.insert(signal.name.clone()) {
+                signal.name = format!("{} #{number}", signal.name);
+            }
+        }
+    }
+
+    fn read_audio(&mut self, path: &Path, format: Format, gain_db: f64) -> Result<Source> {
+        let conversion =
+            Conversion { gain_db: self.selection.conversion.gain_db + gain_db, ..self.selection.conversion };
+        let (spool, notes) = audio::spool_for_codec(Reader::open(path)?, format, conversion)?;
+        self.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", files::name_of(path))));
+        Ok(Source::Audio(Rc::new(spool)))
+    }
+}
+
+fn read_latent(path: &Path) -> Result<Spool> {
+    let mut arrays = npy::load(path)?;
+    let names = format!("{:?}", arrays.keys());
+    let lone = arrays.len() == 1;
+    let array = arrays.remove("latent").or_else(|| arrays.into_values().next().filter(|_| lone));
+    let array = array.with_context(|| format!("expected one array, or one named \"latent\", found {names}"))?;
+    let rows = rows_of(array.converted(DataType::F32)?)?;
+    ensure!(rows.iter().all(|value| value.is_finite()), "it holds NaN or infinity");
+    Spool::holding(rows.ncols(), &rows.into_raw_vec_and_offset().0)
+}

@@ -1,0 +1,128 @@
+//! Measures truncation, rounding and dither, from what the tail's two forms emit where they can run.
+
+use super::measure::Distance;
+use super::tail::Tail;
+use crate::audio::quantise::{FULL_SCALE, Rounding, Tpdf};
+use crate::audio::{from_decibels, power_to_decibels, spectrum};
+use crate::limiter::LimiterParams;
+use crate::report::{Bound, Check, Quantisers, Study, StudyLevel, finite};
+use anyhow::Result;
+use std::f64::consts::{PI, TAU};
+
+const CHECK: &str = "quantiser.rounding-gain";
+const FORMS: [Rounding; 2] = [Rounding::Truncate, Rounding::Nearest];
+/// A prime number of cycles in a power of two of frames: no leakage, and no phase comes twice.
+const TONE_FRAMES: usize = 1 << 15;
+const TONE_CYCLES: usize = 743;
+const LEVELS_DB: [f64; 10] = [-1.0, -10.0, -20.0, -30.0, -40.0, -50.0, -60.0, -70.0, -80.0, -90.0];
+const SPECTRUM_LEVEL_DB: f64 = -60.0;
+const SPECTRUM_BANDS: usize = 128;
+
+/// The tail with and without its Round, and the error that each has made so far.
+pub struct Forms {
+    tails: [Tail; 2],
+    errors: [Distance; 2],
+}
+
+impl Forms {
+    pub fn open(mut open: impl FnMut(Rounding) -> Result<Tail>) -> Result<Self> {
+        Ok(Self { tails: [open(FORMS[0])?, open(FORMS[1])?], errors: Default::default() })
+    }
+
+    /// `exact` is the float64 reference for `raw`.
+    pub fn add(&mut self, raw: &[f32], exact: &[f64]) -> Result<()> {
+        for (tail, error) in self.tails.iter_mut().zip(&mut self.errors) {
+            error.add(
+                exact.iter().map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)),
+                tail.run_in_any_profile(raw)?,
+            );
+        }
+        Ok(())
+    }
+
+    pub fn figures(&self) -> Option<Quantisers> {
+        let [truncate, nearest] = self.errors.map(|error| error.as_quantiser_error());
+        Some(Quantisers { samples: self.errors[0].count, truncate, nearest }).filter(|figures| figures.samples > 0)
+    }
+}
+
+/// Theory gives 6.02 dB on busy material and less on steady, but rounding is never the worse.
+pub fn check(figures: Option<&Quantisers>, why_missing: &str) -> Check {
+    match figures.map(|figures| figures.truncate.error_to_signal_db.zip(figures.nearest.error_to_signal_db)) {
+        Some(Some((truncate, nearest))) => Check::new(CHECK, truncate - nearest, Bound::AtLeast(0.0), "dB"),
+        Some(None) => Check::skipped(CHECK, "the audio is silent, or lies exactly on the PCM steps"),
+        None => Check::skipped(CHECK, why_missing),
+    }
+}
+
+/// The three quantisers on a tone under the ceiling. No tail dithers, so that one runs on the host.
+pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Vec<Study>> {
+    let rate = f64::from(params.sample_rate());
+    let levels: Vec<f64> =
+        LEVELS_DB.into_iter().filter(|&level| from_decibels(level) < params.ceiling.linear().into()).collect();
+    let mut studies = Vec::new();
+    // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no distortion.
+    for (form, (name, error_power, in_phase)) in
+        [("truncate", 1.0 / 3.0, 2.0 / (PI * PI)), ("nearest", 1.0 / 12.0, 0.0)].into_iter().enumerate()
+    {
+        let mut tail = forms.as_mut().map(|forms| &mut forms.tails[form]);
+        let measured_on = if tail.is_some() { "tail" } else { "host" };
+        let quantise = |tone: &[f32]| match &mut tail {
+            Some(tail) => Ok(tail.run_mono(tone)?.into_iter().map(f64::from).collect()),
+            None => Ok(tone.iter().map(|&sample| FORMS[form].quantise(sample).into()).collect()),
+        };
+        studies.push(sweep(name, measured_on, &levels, rate, [error_power, error_power - in_phase], quantise)?);
+    }
+    let mut dither = Tpdf::default();
+    let dithered =
+        |tone: &[f32]| Ok(tone.iter().map(|&sample| dither.round(f64::from(sample) * f64::from(FULL_SCALE))).collect());
+    studies.push(sweep("tpdf", "host", &levels, rate, [0.25; 2], dithered)?);
+    Ok(studies)
+}
+
+fn sweep(
+    name: &str,
+    measured_on: &str,
+    levels: &[f64],
+    rate: f64,
+    [error_power, distortion_power]: [f64; 2],
+    mut quantise: impl FnMut(&[f32]) -> Result<Vec<f64>>,
+) -> Result<Study> {
+    let mut study = Study {
+        quantiser: name.into(),
+        measured_on: measured_on.into(),
+        levels: Vec::new(),
+        error_spectrum: Vec::new(),
+    };
+    let full_scale_power = f64::from(FULL_SCALE).powi(2) / 2.0;
+    for &level_db in levels {
+        let phase = |frame: usize| TAU * (frame * TONE_CYCLES) as f64 / TONE_FRAMES as f64;
+        let tone: Vec<f32> =
+            (0..TONE_FRAMES).map(|frame| (from_decibels(level_db) * phase(frame).sin()) as f32).collect();
+        let steps: Vec<f64> = tone.iter().map(|&sample| f64::from(sample) * f64::from(FULL_SCALE)).collect();
+        let quantised = quantise(&tone)?;
+        let mut bins = spectrum::power(&quantised);
+        let fundamental = std::mem::take(&mut bins[TONE_CYCLES]);
+        let relative = |power: f64| power_to_decibels(power / full_scale_power) - level_db;
+        study.levels.push(StudyLevel {
+            level_db,
+            error: Distance::between(&steps, &quantised).as_quantiser_error(),
+            theory_error_to_signal_db: relative(error_power),
+            thd_n_db: finite(power_to_decibels(bins[1..].iter().sum::<f64>() / fundamental)),
+            theory_thd_n_db: relative(distortion_power),
+        });
+        if level_db == SPECTRUM_LEVEL_DB {
+            let error: Vec<f64> = quantised.iter().zip(&steps).map(|(quantised, steps)| quantised - steps).collect();
+            let width = TONE_FRAMES / 2 / SPECTRUM_BANDS;
+            let band = |(band, bins): (usize, &[f64])| {
+                let level = power_to_decibels(bins.iter().copied().fold(1e-20, f64::max) / full_scale_power);
+                [
+                    ((band as f64 + 0.5) * width as f64 * rate / TONE_FRAMES as f64).round(),
+                    (level * 10.0).round() / 10.0,
+                ]
+            };
+            study.error_spectrum = spectrum::power(&error)[1..].chunks(width).enumerate().map(band).collect();
+        }
+    }
+    Ok(study)
+}

@@ -1,0 +1,101 @@
+//! Generates a suite's signals, the same on every run.
+
+use super::suite::{Case, Kind, Landmark, Position};
+use crate::audio::from_decibels;
+use crate::audio::quantise::FULL_SCALE;
+use crate::limiter::LimiterParams;
+use crate::runtime::codec::{Chunking, Codec};
+use anyhow::{Result, ensure};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use std::f64::consts::TAU;
+
+const TONE_HZ: f64 = 997.0;
+const FLOOR_HZ: f64 = 440.0;
+/// A Gaussian's peak is taken to be this many deviations.
+const NOISE_CREST: f64 = 4.0;
+
+pub fn gaussian(count: usize, seed: u64) -> Vec<f32> {
+    ChaCha8Rng::seed_from_u64(seed).sample_iter(StandardNormal).take(count).collect()
+}
+
+/// Interleaved audio of the given length.
+pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterParams) -> Result<Vec<f32>> {
+    let (frames, channels, rate) =
+        (latents * codec.samples_per_latent, codec.channels, f64::from(params.sample_rate()));
+    let ceiling = if params.ceiling.is_off() { 1.0 } else { f64::from(params.ceiling.linear()) };
+    let peak =
+        case.peak.unwrap_or(ceiling * from_decibels(case.ceiling_db.unwrap_or(6.0))) * from_decibels(case.gain_db);
+    let (from_hz, seconds) = (case.hz.unwrap_or(TONE_HZ), frames as f64 / rate);
+    let growth = (case.to_hz.unwrap_or(rate / 2.0) / from_hz).ln() / seconds;
+    let bursts = burst_frames(case, latents, codec)?;
+    let mut random = ChaCha8Rng::seed_from_u64(case.seed);
+
+    let mut sample = |frame: usize, channel: usize| {
+        // Each channel is a quarter turn on from the last, so a swap shows.
+        let (time, turn) = (frame as f64 / rate, channel as f64 / 4.0);
+        let wave = |cycles: f64| (TAU * (cycles + turn)).sin();
+        let floor = || case.floor * ceiling * wave(FLOOR_HZ * time);
+        if case.channel.is_some_and(|only| only.min(channels - 1) != channel) {
+            return floor() as f32;
+        }
+        (match case.signal {
+            Kind::Silence | Kind::File => 0.0,
+            Kind::Dc => peak,
+            Kind::Square => peak.copysign(wave(from_hz * time)),
+            Kind::Sweep if growth != 0.0 => peak * wave(from_hz * (growth * time).exp_m1() / growth),
+            Kind::Tone | Kind::Sweep => peak * wave(from_hz * time),
+            Kind::Noise => {
+                (peak * random.sample::<f64, _>(StandardNormal) / NOISE_CREST).clamp(-peak.abs(), peak.abs())
+            }
+            Kind::Burst if bursts.binary_search(&frame).is_ok() => {
+                peak * if frame.is_multiple_of(2) { 1.0 } else { -1.0 }
+            }
+            Kind::Burst => floor(),
+            Kind::Denormals => f32::from_bits(random.random::<u32>() & 0x807F_FFFF).into(),
+            Kind::Ties => tie(&mut random, ceiling.min(1.0)).into(),
+        }) as f32
+    };
+    Ok((0..frames * channels).map(|at| sample(at / channels, at % channels)).collect())
+}
+
+/// In ascending order. A seam gets a burst on each side of the cut and at each window's edges.
+fn burst_frames(case: &Case, latents: usize, codec: &Codec) -> Result<Vec<usize>> {
+    let (step, last) = (codec.samples_per_latent, latents * codec.samples_per_latent - 1);
+    let mut frames = Vec::new();
+    for position in &case.at {
+        match position {
+            Position::Frame(frame) => frames.push(*frame),
+            Position::Named(Landmark::Last) => frames.push(last),
+            Position::Named(Landmark::Seams) => {
+                let windows = codec.decoder_windows(latents, Chunking::Windows)?;
+                let edges = windows.iter().flat_map(|window| [window.span.start, window.keep.end, window.span.end]);
+                frames.extend(
+                    edges
+                        .flat_map(|latent| [(latent * step).saturating_sub(1), latent * step])
+                        .map(|frame| frame.min(last)),
+                );
+            }
+        }
+    }
+    frames.sort_unstable();
+    ensure!(
+        case.at.is_empty() || frames[0] <= last,
+        "case {:?} has no burst within its {} frames",
+        case.name,
+        last + 1
+    );
+    Ok(frames)
+}
+
+/// A sample under `ceiling` whose float32 product with full scale lies exactly between two steps.
+fn tie(random: &mut ChaCha8Rng, ceiling: f64) -> f32 {
+    let most = ((ceiling * f64::from(FULL_SCALE)) as i32 - 1).max(1);
+    loop {
+        let steps = random.random_range(-most..most) as f32 + 0.5;
+        if steps / FULL_SCALE * FULL_SCALE == steps {
+            return steps / FULL_SCALE;
+        }
+    }
+}
