@@ -1,0 +1,149 @@
+//! `engine-build graft`.
+
+use super::console;
+use super::options::Limiter;
+use crate::files::{self, Stamp};
+use crate::limiter::DEFAULT_RATE;
+use crate::onnx::{Changes, DataType, Dim, Model};
+use crate::passes::cut::{self, Splice};
+use crate::passes::record::Mode;
+use crate::passes::{dither, graft, lower};
+use crate::pipeline::sources::Pin;
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// A graph in and a graph out, with the passes that need no choice.
+#[derive(Args)]
+pub struct Rewrite {
+    #[arg(value_name = "IN.onnx")]
+    input: PathBuf,
+    /// May be the same as IN.onnx
+    #[arg(value_name = "OUT.onnx")]
+    out: PathBuf,
+    /// Remove the SAME-S dither
+    #[arg(long)]
+    deterministic: bool,
+    /// Rewrite custom operators, such as SAME-L's attention, as standard ones
+    #[arg(long)]
+    lower: bool,
+    /// Refuse an input with another hash
+    #[arg(long, value_name = "HEX")]
+    sha256: Option<Pin>,
+}
+
+impl Rewrite {
+    /// Loads, applies the passes and `edit`, and saves. `edit` returns lines to print.
+    pub fn run(&self, edit: impl FnOnce(&mut Model) -> Result<Vec<String>>) -> Result<()> {
+        self.sha256.iter().try_for_each(|pin| pin.check(&self.input, &Stamp::of(&self.input, [])?))?;
+        let mut model = Model::load(&self.input)?;
+        let side_file = model.source_paths().skip(1).any(|source| files::is_same_file(source, &self.out));
+        ensure!(
+            !side_file,
+            "{} holds the weights of {}; choose another name",
+            self.out.display(),
+            self.input.display()
+        );
+        let mut lines = Vec::new();
+        let passes = || {
+            if self.deterministic {
+                lines.extend(describe("deterministic", &dither::remove(&mut model)?));
+            }
+            if self.lower {
+                lines.extend(describe("lower", &lower::apply(&mut model)?));
+            }
+            edit(&mut model).map(|edited| lines.extend(edited))
+        };
+        passes().with_context(|| self.input.display().to_string())?;
+        model.save(&self.out)?;
+        lines.push(format!("wrote {}", self.out.display()));
+        console::print_lines(&lines)
+    }
+}
+
+#[derive(Args)]
+#[group(id = "graft")]
+pub struct Arguments {
+    #[command(flatten)]
+    rewrite: Rewrite,
+    /// Drop the tail, and emit the raw audio as float32 [1, T, channels]
+    #[arg(long, conflicts_with_all = ["limiter", "ceiling", "ceiling_input", "pcm", "probe"])]
+    noclip: bool,
+    /// Emit the raw audio too, as the extra output `raw`
+    #[arg(long)]
+    probe: bool,
+    /// Give a float output the PCM tail: int32 [batch, T, channels]
+    #[arg(long)]
+    pcm: bool,
+    /// The audio output, where there are several
+    #[arg(long, value_name = "NAME")]
+    output: Option<String>,
+    /// The time axis of a float output
+    #[arg(long, value_name = "AXIS", allow_hyphen_values = true)]
+    time_axis: Option<i64>,
+    /// The audio's rate, which sets the limiter's reach
+    #[arg(long, value_name = "HZ", default_value_t = DEFAULT_RATE)]
+    sample_rate: u32,
+    #[command(flatten)]
+    limiter: Limiter,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Arguments { rewrite, noclip, probe, pcm, output, time_axis, sample_rate, limiter } = arguments;
+    let options = graft::Options {
+        noclip: *noclip,
+        pcm: *pcm,
+        output: output.clone(),
+        time_axis: *time_axis,
+        ..limiter.options(*sample_rate)?
+    };
+    let ceiling_is_given = options.params.ceiling != crate::limiter::Ceiling::DEFAULT;
+    ensure!(
+        !ceiling_is_given || options.user_limiter.is_none(),
+        "--ceiling does not apply to --limiter, whose graph has its own"
+    );
+    if ceiling_is_given && options.ceiling_input {
+        log::warn!("--ceiling is not stored with --ceiling-input; the caller supplies it at run time");
+    }
+    rewrite.run(|model| {
+        let mut twin = model.clone();
+        let grafted = graft::apply(model, &options)?;
+        if *probe {
+            graft::apply(&mut twin, &graft::Options { noclip: true, ..options.clone() })?;
+            cut::probe(model, &Splice::find(model, &twin)?)?;
+        }
+        let limiter = match grafted.record.mode {
+            Mode::Noclip => "none".into(),
+            Mode::Custom => "your graph".into(),
+            Mode::Limiter if options.ceiling_input => {
+                format!("reference, ceiling from `limiter_ceiling`, {sample_rate} Hz")
+            }
+            Mode::Limiter => format!("reference, ceiling {}, {sample_rate} Hz", options.params.ceiling),
+        };
+        let (output, shape) = (&grafted.output, grafted.output.dims().map_or(String::new(), |dims| Dim::list(&dims)));
+        let mut lines = vec![
+            format!("splice point: {:?}", grafted.record.splice),
+            format!("tail found: {}", grafted.tail_form),
+            format!("limiter: {limiter}"),
+        ];
+        lines.extend(describe("graft", &grafted.changes));
+        lines.push(format!("output: {:?} {} {shape}", output.name(), output.element_type().unwrap_or(DataType::F32)));
+        Ok(lines)
+    })
+}
+
+/// A few nodes by name, and many by operator.
+pub fn describe(pass: &str, changes: &Changes) -> Vec<String> {
+    let list = |labels: &[String]| {
+        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        labels.iter().for_each(|label| *counts.entry(label.split(' ').next().unwrap_or_default()).or_default() += 1);
+        let by_operator: Vec<String> = counts.iter().map(|(operator, count)| format!("{count} {operator}")).collect();
+        match labels.len() {
+            0 => "nothing".into(),
+            1..=4 => labels.join(", "),
+            count => format!("{count} nodes ({})", by_operator.join(", ")),
+        }
+    };
+    vec![format!("{pass}: removed {}", list(&changes.removed)), format!("{pass}: added {}", list(&changes.added))]
+}

@@ -1,0 +1,159 @@
+//! The command line: one file per verb, and the only code that prints.
+
+mod bench;
+mod build;
+mod console;
+mod doctor;
+mod graft;
+mod inspect;
+mod options;
+mod reporting;
+mod run;
+mod verify;
+
+use crate::runtime::native::Native;
+use crate::{files, panics};
+use anyhow::{Result, anyhow, bail};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use log::LevelFilter;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Grafts a limiter into ONNX audio decoders, builds TensorRT engines, and proves the limiter exact.
+///
+/// With no command it runs the whole pipeline. Exit 0: passed. Exit 1: a check failed. Exit 2: could not run.
+#[derive(Parser)]
+#[command(name = "engine-build", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    pipeline: run::Arguments,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "General")]
+struct Global {
+    /// Show no progress
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Show the logs of TensorRT and ONNX Runtime too
+    #[arg(short, long, global = true, conflicts_with = "quiet")]
+    verbose: bool,
+    /// Never download anything
+    #[arg(long, global = true)]
+    offline: bool,
+    /// A TensorRT installation or virtual environment to use
+    #[arg(long, global = true, value_name = "DIR")]
+    tensorrt: Option<PathBuf>,
+    /// A TensorRT plugin library to load
+    #[arg(long, global = true, value_name = "LIBRARY", aliases = ["plugins", "staticPlugins"])]
+    plugin: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Replace a decoder's hard clip with the limiter, or expose its raw audio
+    Graft(graft::Arguments),
+    /// Build one TensorRT plan from an ONNX graph
+    Build(build::Arguments),
+    /// Check an output folder, or any pair of limited and noclip decoders
+    Verify(verify::Arguments),
+    /// Measure latency, real-time factor and scratch memory
+    Bench(bench::Arguments),
+    /// Describe a graph without running it
+    Inspect(inspect::Arguments),
+    /// Say what is installed, what is missing, and how to get it
+    Doctor(doctor::Arguments),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command that ran to its end came out.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Passed,
+    Failed,
+}
+
+/// Runs the program on the process's arguments.
+pub fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    console::start(match (cli.global.quiet, cli.global.verbose) {
+        (true, _) => LevelFilter::Warn,
+        (_, true) => LevelFilter::Debug,
+        _ => LevelFilter::Info,
+    });
+    let run = || clean_up_on_signals().and_then(|()| refuse_misplaced_options(&matches)).and_then(|()| dispatch(cli));
+    let outcome =
+        panics::catch(run).unwrap_or_else(|message| Err(anyhow!("internal error, please report it: {message}")));
+    log::logger().flush();
+    match outcome {
+        Ok(Outcome::Passed) => ExitCode::SUCCESS,
+        Ok(Outcome::Failed) => ExitCode::from(1),
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
+    let native = Native { offline: global.offline, tensorrt: global.tensorrt, plugins: global.plugin };
+    let passed = |()| Outcome::Passed;
+    match command {
+        None => run::run(pipeline, native),
+        Some(Command::Graft(arguments)) => graft::run(&arguments).map(passed),
+        Some(Command::Build(arguments)) => build::run(&arguments, native).map(passed),
+        Some(Command::Verify(arguments)) => verify::run(&arguments, &native),
+        Some(Command::Bench(arguments)) => bench::run(&arguments, &native).map(passed),
+        Some(Command::Inspect(arguments)) => inspect::run(&arguments).map(passed),
+        Some(Command::Doctor(arguments)) => doctor::run(&arguments, &native).map(passed),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "engine-build", &mut script);
+            console::print(&String::from_utf8(script)?).map(passed)
+        }
+    }
+}
+
+/// A pipeline option in front of a command would otherwise be ignored without a word.
+fn refuse_misplaced_options(matches: &ArgMatches) -> Result<()> {
+    let (cli, given) =
+        (Cli::command(), |id: &clap::Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine));
+    let misplaced = cli.get_arguments().find(|argument| !argument.is_global_set() && given(argument.get_id()));
+    match matches.subcommand_name().zip(misplaced.and_then(|argument| argument.get_long())) {
+        Some((command, flag)) => {
+            bail!("--{flag} stands before `{command}`, where it would have no effect; put the command first")
+        }
+        None => Ok(()),
+    }
+}
+
+/// The builder can spend minutes in one step, so an interrupt does not wait for it: temporary files
+/// go, and the process ends as the signal asks. Finished files are whole either way.
+fn clean_up_on_signals() -> Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new(
+        [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)),
+    )?;
+    std::thread::spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            let _no_new_files = files::remove_unfinished();
+            log::warn!("interrupted; unfinished files were removed");
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+    Ok(())
+}
+
+/// `nohup` sets a signal to be ignored, and a handler would undo that.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    signal == SIGHUP && mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}

@@ -1,0 +1,97 @@
+//! A report's way out: the table of checks, its files, and the exit code.
+
+use super::Outcome;
+use super::console::{self, table};
+use crate::files;
+use crate::report::{Report, Run, Status, decibels, html, junit};
+use anyhow::Result;
+use clap::Args;
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+#[command(next_help_heading = "Report")]
+pub struct Reporting {
+    /// Write the report as JSON; with no FILE, or `-`, to standard output in place of the table
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    json: Option<PathBuf>,
+    /// Write the report as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write the report as one HTML file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Fail on any regression against this earlier report
+    #[arg(long, value_name = "OLD.json")]
+    baseline: Option<PathBuf>,
+}
+
+impl Reporting {
+    /// Read before the run, which may well overwrite it.
+    pub fn baseline(&self) -> Result<Option<Report>> {
+        self.baseline.as_deref().map(Report::load).transpose()
+    }
+
+    /// The report files asked for.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        [&self.json, &self.junit, &self.html]
+            .into_iter()
+            .flatten()
+            .map(PathBuf::as_path)
+            .filter(|&path| path != Path::new("-"))
+    }
+
+    pub fn publish(&self, report: &Report) -> Result<Outcome> {
+        match self.json.as_deref() {
+            Some(path) if path == Path::new("-") => console::print_json(report)?,
+            path => {
+                console::print_lines(&lines(report))?;
+                path.map(|path| files::write_json(path, report)).transpose()?;
+            }
+        }
+        self.junit.as_deref().map(|path| files::write(path, junit::render(report)?)).transpose()?;
+        self.html.as_deref().map(|path| files::write(path, html::render(report))).transpose()?;
+        Ok(if report.verdict == Status::Pass { Outcome::Passed } else { Outcome::Failed })
+    }
+}
+
+fn lines(report: &Report) -> Vec<String> {
+    let mut lines: Vec<String> = report.runs.iter().flat_map(run_lines).collect();
+    if let Some(baseline) = &report.baseline {
+        lines.push(format!("Against the baseline of {}: {} regressions", baseline.created, baseline.regressions.len()));
+        lines.extend(baseline.regressions.iter().map(|regression| format!("  regression: {regression}")));
+        lines.extend(baseline.changes.iter().map(|change| format!("  changed: {change}")));
+    }
+    let count = |status| report.runs.iter().flat_map(|run| &run.checks).filter(|check| check.status == status).count();
+    let (passed, failed, skipped) = (count(Status::Pass), count(Status::Fail), count(Status::Skip));
+    lines.push(format!("{} ({passed} checks passed, {failed} failed, {skipped} skipped)", report.verdict));
+    lines
+}
+
+fn run_lines(run: &Run) -> Vec<String> {
+    let rounding = format!("{:?}", run.rounding).to_lowercase();
+    let mut lines = vec![
+        format!("{}: ceiling {}, quantiser {rounding}, {} suite", run.name, run.limiter.ceiling, run.suite),
+        run.execution(),
+    ];
+    lines.extend(run.notes.iter().map(|note| format!("Note: {note}")));
+    let rows = table(
+        run.checks
+            .iter()
+            .map(|check| [check.status.to_string(), check.id.clone(), check.measured_text(), check.limit_text()]),
+    );
+    for (row, check) in rows.into_iter().zip(&run.checks) {
+        lines.push(format!("  {row}"));
+        lines.extend(check.explanation().into_iter().map(|line| format!("          {line}")));
+    }
+    if let Some(figures) = &run.quantiser {
+        let [truncate, nearest] = [figures.truncate, figures.nearest]
+            .map(|error| format!("{}, DC {:+.5} LSB", decibels(error.error_to_signal_db), error.dc_lsb));
+        lines.push(format!("Quantiser error to signal: truncation {truncate}; round-to-nearest {nearest}"));
+    }
+    if let Some(error) = &run.precision_error {
+        let how = if error.simulated { " (simulated on the CPU)" } else { "" };
+        lines.push(format!("Audio error against float32: {}{how}", decibels(error.error_to_signal_db)));
+    }
+    lines.push(String::new());
+    lines
+}

@@ -1,0 +1,194 @@
+//! What a recipe expects of a graph, asserted before a long build.
+
+use super::structure::{self, Attention};
+use crate::limiter::graph::CEILING_INPUT;
+use crate::onnx::{Dim, Graph, Index, ValueInfo};
+use crate::runtime::profile::Shapes;
+use anyhow::{Context, Error, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Contract {
+    pub inputs: BTreeMap<String, Binding>,
+    pub outputs: BTreeMap<String, Binding>,
+    /// The kind that every attention block has.
+    pub attention: Option<Attention>,
+    /// The fewest and the most blocks.
+    pub blocks: Option<[usize; 2]>,
+    /// The model's width over its number of heads.
+    pub head_width: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Binding {
+    #[serde(rename = "type")]
+    pub data_type: Option<String>,
+    pub shape: Vec<Size>,
+}
+
+/// A number, `"L"` or `"4096*L"` for a multiple of the length in latents, or `"?"` for any.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Dim", into = "Dim")]
+pub enum Size {
+    Fixed(u64),
+    PerLatent(u64),
+    Any,
+}
+
+impl TryFrom<Dim> for Size {
+    type Error = Error;
+
+    fn try_from(dim: Dim) -> Result<Self> {
+        let text = match dim {
+            Dim::Fixed(size) => return Ok(Self::Fixed(size)),
+            Dim::Open(text) => text.replace(' ', ""),
+        };
+        match (text.as_str(), text.strip_suffix("*L").map(str::parse)) {
+            ("?", _) => Ok(Self::Any),
+            ("L", _) => Ok(Self::PerLatent(1)),
+            (_, Some(Ok(factor @ 1..))) => Ok(Self::PerLatent(factor)),
+            _ => bail!("expected a number, \"L\", \"4096*L\" or \"?\", found {text:?}"),
+        }
+    }
+}
+
+impl From<Size> for Dim {
+    fn from(size: Size) -> Self {
+        match size {
+            Size::Fixed(size) => Self::Fixed(size),
+            Size::PerLatent(1) => Self::Open("L".into()),
+            Size::PerLatent(factor) => Self::Open(format!("{factor}*L")),
+            Size::Any => Self::Open("?".into()),
+        }
+    }
+}
+
+impl Contract {
+    pub fn check(&self, graph: &Graph) -> Result<()> {
+        self.check_bindings(graph, true)?;
+        self.check_structure(graph)
+    }
+
+    /// Whether the contract's sizes apply. A noclip graph differs only in its output's type.
+    pub fn describes(&self, graph: &Graph) -> bool {
+        !self.inputs.is_empty() && self.check_bindings(graph, false).is_ok() && self.check_structure(graph).is_ok()
+    }
+
+    fn check_bindings(&self, graph: &Graph, with_types: bool) -> Result<()> {
+        let inputs: Vec<&ValueInfo> =
+            graph.fed_inputs().into_iter().filter(|input| input.name() != CEILING_INPUT).collect();
+        for (side, wanted, found) in
+            [("input", &self.inputs, inputs), ("output", &self.outputs, graph.output.iter().collect())]
+        {
+            let mut names: Vec<&str> = found.iter().map(|binding| binding.name()).collect();
+            names.sort_unstable();
+            ensure!(
+                wanted.is_empty() || wanted.keys().eq(&names),
+                "expected the {side}s {:?}, found {names:?}",
+                wanted.keys()
+            );
+            for (binding, wanted) in
+                found.into_iter().filter_map(|binding| Some((binding, wanted.get(binding.name())?)))
+            {
+                let node = graph
+                    .node
+                    .iter()
+                    .find(|node| node.reads().into_iter().chain(node.outputs()).any(|name| name == binding.name()));
+                let place = || {
+                    format!(
+                        "{side} {:?}{}",
+                        binding.name(),
+                        node.map_or(String::new(), |node| format!(", at {}", node.label()))
+                    )
+                };
+                wanted.check(binding, with_types).with_context(place)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_structure(&self, graph: &Graph) -> Result<()> {
+        let blocks = structure::blocks(&Index::new(graph));
+        if let Some([fewest, most]) = self.blocks {
+            let last = blocks.last().map_or(String::new(), |block| format!(", the last at {}", block.node));
+            ensure!(
+                (fewest..=most).contains(&blocks.len()),
+                "expected {fewest} to {most} attention blocks, found {}{last}",
+                blocks.len()
+            );
+        }
+        for block in &blocks {
+            if let Some(wanted) = self.attention {
+                ensure!(
+                    block.attention == wanted,
+                    "{}: expected {wanted} attention, found {}",
+                    block.node,
+                    block.attention
+                );
+            }
+            // What the wiring does not show is not held against the graph.
+            if let (Some(wanted), Some(width), Some(heads)) = (self.head_width, block.width, block.heads) {
+                ensure!(
+                    heads.checked_mul(wanted) == Some(width),
+                    "{}: expected heads of width {wanted}, found {heads} heads in a width of {width}",
+                    block.node
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn binding(&self, name: &str) -> Option<&Binding> {
+        self.inputs.get(name).or(self.outputs.get(name))
+    }
+
+    /// The length in latents that the given shapes imply.
+    pub fn length_from(&self, given: &Shapes) -> Result<Option<u64>> {
+        for (name, sizes) in &given.0 {
+            for (size, &found) in self.binding(name).into_iter().flat_map(|binding| &binding.shape).zip(sizes) {
+                if let &Size::PerLatent(factor) = size {
+                    ensure!(
+                        found.is_multiple_of(factor),
+                        "{name:?}: expected a length that is a multiple of {factor}, found {found}"
+                    );
+                    return Ok(Some(found / factor));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn sizes(&self, name: &str, length: Option<u64>) -> Option<Vec<Option<u64>>> {
+        let size = |size: &Size| match *size {
+            Size::Fixed(size) => Some(size),
+            Size::PerLatent(factor) => length?.checked_mul(factor),
+            Size::Any => None,
+        };
+        Some(self.binding(name)?.shape.iter().map(size).collect())
+    }
+}
+
+impl Binding {
+    /// Exporters leave axes open that are in fact fixed, so an open axis fits any size.
+    fn check(&self, binding: &ValueInfo, with_type: bool) -> Result<()> {
+        let found = binding.element_type().map_or("no tensor".into(), |data_type| data_type.to_string());
+        if let Some(wanted) = self.data_type.as_ref().filter(|_| with_type) {
+            ensure!(*wanted == found, "expected {wanted}, found {found}");
+        }
+        let Some(dims) = binding.dims() else { return Ok(()) };
+        let fits = |(size, dim): (&Size, &Dim)| {
+            *size == Size::Any || dim.fixed().is_none_or(|fixed| *size == Size::Fixed(fixed))
+        };
+        let wanted: Vec<Dim> = self.shape.iter().cloned().map(Dim::from).collect();
+        ensure!(
+            dims.len() == wanted.len() && self.shape.iter().zip(&dims).all(fits),
+            "expected the shape {}, found {}",
+            Dim::list(&wanted),
+            Dim::list(&dims)
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Describes a model from its graph alone. Nothing here runs one or reads its weights.
+
+pub mod contract;
+mod slices;
+pub mod spec;
+pub mod structure;
+pub mod summary;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,142 @@
+//! Builds a plan and its manifest, unless those on disk are current.
+
+use super::graphs::Saved;
+use super::manifest::{BuiltProfile, Engine, Manifest, Source};
+use crate::files::{self, AtomicFile, Stamp};
+use crate::inspect::contract::Contract;
+use crate::inspect::spec::ModelSpec;
+use crate::onnx::Model;
+use crate::passes::lower;
+use crate::passes::record::Mode;
+use crate::runtime::gpu;
+use crate::runtime::native::Native;
+use crate::runtime::profile::Profile;
+use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, Version};
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+#[derive(Clone, Debug, Default)]
+pub struct Builder {
+    pub native: Native,
+    /// Empty for the default.
+    pub sm: Vec<u32>,
+    pub options: BuildOptions,
+    pub timing_cache: Option<PathBuf>,
+    pub force: bool,
+}
+
+/// One plan to build.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub graph: &'a Saved,
+    pub plan: &'a Path,
+    pub profiles: &'a [Profile],
+    pub targets: &'a Targets,
+    pub contract: Option<&'a Contract>,
+}
+
+impl Builder {
+    /// Refuses what the builder would, but at once and by name. Returns the targets.
+    pub fn check(&self, model: &Model, profiles: &[Profile]) -> Result<Targets> {
+        if let Some(node) = lower::custom_nodes(model).next().filter(|_| self.native.plugins.is_empty()) {
+            let remedy = if lower::can_lower(node) {
+                "rewrite it with `engine-build transform --lower` or `graft --lower`"
+            } else {
+                "name its library with --plugin"
+            };
+            bail!("{} is a custom operator that TensorRT does not have; {remedy}", node.label());
+        }
+        let unshaped = Profile::default();
+        for (number, profile) in profiles.iter().chain(profiles.is_empty().then_some(&unshaped)).enumerate() {
+            profile.check(&model.graph).with_context(|| format!("profile {number}"))?;
+        }
+        let version = TensorRt::load(&self.native)?.version;
+        let targets = Targets::choose(version, &self.sm, gpu::find().ok(), Targets::needs_fp8(&model.graph))?;
+        targets.check(version.flavour, &model.graph)?;
+        Ok(targets)
+    }
+
+    /// Returns the manifest, and whether the builder ran.
+    pub fn build(&self, job: &Job) -> Result<(Manifest, bool)> {
+        let (Job { graph, plan, profiles, targets, contract }, tensorrt) = (*job, TensorRt::load(&self.native)?);
+        let is_noclip = graph.manifest.graft.as_ref().is_some_and(|record| record.mode == Mode::Noclip);
+        ensure!(
+            !is_noclip || !files::name_of(plan).ends_with("_limiter.trt"),
+            "a noclip engine must not be named {}: the Stable Audio 3 runtime would read its float output as PCM",
+            files::name_of(plan)
+        );
+        let key = self.key(job, tensorrt.version)?;
+        let current = Manifest::of_intact(plan)
+            .filter(|old| !self.force && old.key == key)
+            .and_then(|old| Some((old.file, old.engine?)));
+        let built = current.is_none();
+        let (file, scratch): (Stamp, Vec<Option<u64>>) = match current {
+            Some((file, engine)) => {
+                log::info!("up to date: {}", plan.display());
+                (file, engine.profiles.iter().map(|profile| profile.scratch_bytes).collect())
+            }
+            None => {
+                log::info!("building {} with {}", plan.display(), tensorrt.version);
+                let out = AtomicFile::create(plan)?;
+                let timing_cache = self.timing_cache.clone().unwrap_or(plan.with_file_name("timing.cache"));
+                let scratch = tensorrt
+                    .build(&graph.path, profiles, targets, &self.options, Some(&timing_cache), &out)?
+                    .scratch_bytes;
+                (out.commit_stamped()?, scratch)
+            }
+        };
+        warn_unless_upstream(tensorrt.version);
+
+        let fixed_shapes = Profile::default();
+        let describe = |(shapes, scratch_bytes): (&Profile, Option<u64>)| {
+            let spec = ModelSpec::new(&graph.model, &shapes.max, contract, Some(&graph.manifest.file))?;
+            Ok(BuiltProfile { shapes: shapes.clone(), scratch_bytes, spec })
+        };
+        let engine = Engine {
+            graph: Source {
+                path: files::relative(&graph.path, files::folder_of(plan))?.display().to_string(),
+                stamp: graph.manifest.file.clone(),
+            },
+            tensorrt: tensorrt.version,
+            targets: targets.clone(),
+            options: self.options.clone(),
+            loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM,
+            profiles: profiles.iter().chain([&fixed_shapes]).zip(scratch).map(describe).collect::<Result<_>>()?,
+        };
+        let manifest = Manifest { key, file, engine: Some(engine), ..graph.manifest.clone() };
+        if plan.is_file() {
+            manifest.save(plan)?;
+        }
+        Ok((manifest, built))
+    }
+
+    fn key(&self, job: &Job, version: Version) -> Result<String> {
+        // Standard TensorRT tunes a plan on the very GPU that builds it.
+        let gpu = gpu::find().ok().filter(|_| version.flavour == Flavour::Standard).map(|gpu| &gpu.name);
+        let plugins: Vec<String> =
+            self.native.plugins.iter().map(|path| Ok(Stamp::of(path, [])?.sha256)).collect::<Result<_>>()?;
+        let graph = (&job.graph.manifest.key, &job.graph.manifest.file.sha256);
+        Ok(files::sha256_hex(serde_json::to_string(&(
+            graph,
+            job.profiles,
+            job.targets,
+            &self.options,
+            version,
+            gpu,
+            plugins,
+        ))?))
+    }
+}
+
+fn warn_unless_upstream(version: Version) {
+    static ONCE: Once = Once::new();
+    if version != Version::UPSTREAM {
+        ONCE.call_once(|| {
+            log::warn!(
+                "plans from {version} will not load in the Stable Audio 3 runtime, which needs {}",
+                Version::UPSTREAM
+            )
+        });
+    }
+}

@@ -1,0 +1,104 @@
+//! What `verify` and `bench` find on disk: a pipeline's output folder, or loose graphs and plans.
+
+use super::REPORT;
+use super::manifest::Manifest;
+use crate::executor::{Backend, Executor};
+use crate::files::Stamp;
+use crate::report::{Bound, Check, FileRecord, Report, Role, Run};
+use crate::runtime::tensorrt::plan;
+use crate::verify::{Pair, Subject};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+
+/// A subject, the files that it consists of now, and checks on those.
+pub struct Found {
+    pub subject: Subject,
+    pub files: Vec<FileRecord>,
+    pub checks: Vec<Check>,
+}
+
+fn record(role: Role, shown: String, path: &Path) -> Result<FileRecord> {
+    let Stamp { sha256, bytes, .. } = Stamp::of(path, &Manifest::known_stamps(path))?;
+    Ok(FileRecord { role, path: shown, sha256, bytes })
+}
+
+/// Each run that the folder's report lists, with its plans where `executor` has a GPU. If they were
+/// built for another GPU, `executor` falls back to the CPU unless `backend` forbids that.
+pub fn in_folder(folder: &Path, executor: &mut Executor, backend: Backend) -> Result<Vec<Found>> {
+    ensure!(folder.is_dir(), "{} is not a folder; give an output folder, or --limited and --noclip", folder.display());
+    let report = Report::load(&folder.join(REPORT))
+        .with_context(|| format!("{} is not the output folder of a finished run", folder.display()))?;
+    let plans = report.runs.iter().flat_map(|run| &run.files).filter(|file| is_plan_role(file.role));
+    let mut engines = plans.filter_map(|file| Manifest::load(&folder.join(&file.path)).ok()?.engine);
+    if let Some(gpu) = executor.gpu.filter(|gpu| engines.any(|engine| !engine.targets.0.contains(&gpu.sm))) {
+        ensure!(
+            backend == Backend::Auto,
+            "the plans in {} were not built for {} (SM {})",
+            folder.display(),
+            gpu.name,
+            gpu.sm
+        );
+        executor.gpu = None;
+    }
+    report.runs.iter().map(|run| from_run(folder, run, executor.gpu.is_some())).collect()
+}
+
+fn is_plan_role(role: Role) -> bool {
+    matches!(role, Role::LimitedPlan | Role::NoclipPlan | Role::EncoderPlan)
+}
+
+fn from_run(folder: &Path, run: &Run, use_plans: bool) -> Result<Found> {
+    let (mut files, mut changed_plans) = (Vec::new(), Vec::new());
+    for old in &run.files {
+        let now = match old.role {
+            Role::DecoderSource | Role::EncoderSource => Ok(old.clone()),
+            _ => record(old.role, old.path.clone(), &folder.join(&old.path)),
+        };
+        if is_plan_role(old.role) && !now.as_ref().is_ok_and(|now| now.sha256 == old.sha256) {
+            changed_plans.push(old.path.clone());
+        } else {
+            files.push(now?);
+        }
+    }
+    let intact = Check::new("files.plans-intact", changed_plans.len() as f64, Bound::AtMost(0.0), "changed")
+        .on_failure(|| format!("missing or changed since they were built: {}", changed_plans.join(", ")));
+    let path = |role| run.file(role).map(|file| folder.join(&file.path));
+    let runnable = |graph, plan| path(plan).filter(|_| use_plans).or(path(graph));
+    let decoders = runnable(Role::LimitedGraph, Role::LimitedPlan).zip(runnable(Role::NoclipGraph, Role::NoclipPlan));
+    let graphs = path(Role::LimitedGraph).zip(path(Role::NoclipGraph)).map(Into::into);
+    let subject = Subject {
+        name: run.name.clone(),
+        decoders: decoders.map(|(limited, noclip)| Pair { limited, noclip, graphs, float32: None }),
+        encoder: runnable(Role::EncoderGraph, Role::EncoderPlan),
+        params: run.limiter,
+        rounding: run.rounding,
+        codec: run.codec,
+    };
+    Ok(Found { subject, files, checks: vec![intact] })
+}
+
+/// A plan's graph is found through its manifest.
+pub fn pair(limited: &Path, noclip: &Path) -> Result<Pair> {
+    let graph = |path: &Path| {
+        anyhow::Ok(if plan::is_plan(path)? { Manifest::graph_of(path) } else { Some(PathBuf::from(path)) })
+    };
+    Ok(Pair {
+        limited: limited.into(),
+        noclip: noclip.into(),
+        graphs: graph(limited)?.zip(graph(noclip)?).map(Into::into),
+        float32: None,
+    })
+}
+
+pub fn loose(subject: Subject) -> Result<Found> {
+    let decoders = subject.decoders.iter().flat_map(|pair| {
+        [
+            (&pair.limited, [Role::LimitedGraph, Role::LimitedPlan]),
+            (&pair.noclip, [Role::NoclipGraph, Role::NoclipPlan]),
+        ]
+    });
+    let paths = decoders.chain(subject.encoder.iter().map(|path| (path, [Role::EncoderGraph, Role::EncoderPlan])));
+    let files =
+        paths.map(|(path, roles)| record(roles[usize::from(plan::is_plan(path)?)], path.display().to_string(), path));
+    Ok(Found { files: files.collect::<Result<_>>()?, subject, checks: Vec::new() })
+}
