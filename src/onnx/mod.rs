@@ -19,6 +19,8 @@ pub use data_type::DataType;
 pub use graph::Dim;
 pub use index::{Constant, Index, constant_value};
 pub use patch::{Changes, Patch};
+#[cfg(test)]
+pub use proto::Entry;
 pub use proto::{Attribute, Graph, ModelProto, Node, Opset, TensorProto, ValueInfo};
 pub use types::Types;
 

@@ -1,1 +1,41 @@
+use super::recipe::{Kind, Recipe};
+use crate::onnx::{DataType, Dim, ValueInfo};
+use crate::testing::*;
 
+#[test]
+fn the_recipes_have_the_profiles_that_the_upstream_runtime_expects() {
+    for (variant, file, widest_optimum) in [("same-l", "fp16", 1024), ("same-s", "bf16", 512)] {
+        let recipe = Recipe::named(variant).unwrap().remove(0);
+        for (kind, part) in recipe.parts() {
+            let profiles =
+                recipe.profiles(kind, part, &stand_in(&format!("{variant}/{}_{file}", kind.prefix())).graph).unwrap();
+            let lengths: Vec<u64> = profiles
+                .iter()
+                .flat_map(|profile| [&profile.min, &profile.opt, &profile.max])
+                .map(|shapes| shapes.0.values().next().unwrap()[2])
+                .collect();
+            let wanted = if kind == Kind::Dec {
+                [1, 256, 256, 1, widest_optimum, 4096]
+            } else {
+                [1, 256, 256, 1, 256, 4096].map(|latents| latents * 4096)
+            };
+            assert_eq!(lengths, wanted);
+        }
+    }
+}
+
+#[test]
+fn a_broken_contract_names_the_node() {
+    let contract = Recipe::named("same-l").unwrap().remove(0).decoder.contract;
+    let mut model = stand_in("same-l/dec_fp16");
+    contract.check(&model.graph).unwrap();
+    assert_refused(
+        contract.check(&stand_in("same-s/dec_bf16").graph),
+        &["Softmax node \"/trunk/", "expected sliding-window differential", "found differential"],
+    );
+    model.graph.node.iter_mut().find(|node| !node.is_standard()).unwrap().attribute[0].i = Some(3);
+    assert_refused(contract.check(&model.graph), &["blocks.0/diff_attn_swa", "width 64", "3 heads"]);
+    model.graph.input[0] =
+        ValueInfo::tensor("latent", DataType::F32, Some(&[Dim::Fixed(1), Dim::Fixed(64), Dim::Open("L".into())]));
+    assert_refused(contract.check(&model.graph), &["input \"latent\", at ", "[1, 256, L]", "[1, 64, L]"]);
+}

@@ -1,0 +1,11 @@
+//! End-to-end tests, which run the binary as a user would.
+
+mod download;
+mod engines;
+mod graft;
+mod pipeline;
+#[allow(dead_code)]
+#[path = "../src/onnx/proto.rs"]
+mod proto;
+mod support;
+mod verify;

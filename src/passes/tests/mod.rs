@@ -1,0 +1,17 @@
+mod float_outputs;
+mod graft;
+mod precision;
+mod stand_ins;
+
+use crate::onnx::Model;
+use crate::passes::graft::Options;
+
+fn grafted(model: &Model, options: Options) -> Model {
+    let mut model = model.clone();
+    super::graft::apply(&mut model, &options).unwrap();
+    model
+}
+
+fn noclip() -> Options {
+    Options { noclip: true, ..Options::default() }
+}
