@@ -1,8 +1,10 @@
 //! End-to-end tests, which run the binary as a user would.
 
+mod browser;
 mod download;
 mod engines;
 mod graft;
+mod listening;
 mod pipeline;
 #[allow(dead_code)]
 #[path = "../src/onnx/proto.rs"]

@@ -104,6 +104,10 @@ impl Folder {
         writer.finalize().unwrap();
     }
 
+    pub fn floats(&self, name: &str) -> Vec<f32> {
+        hound::WavReader::open(self.path(name)).unwrap().samples().map(Result::unwrap).collect()
+    }
+
     /// Every file below a folder, relative to it.
     pub fn files(&self, name: &str) -> Vec<String> {
         let mut found = Vec::new();

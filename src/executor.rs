@@ -12,7 +12,7 @@ use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, is_rtx_
 use crate::runtime::{Runner, Tensors};
 use anyhow::{Context, Result, bail, ensure};
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Backend {
@@ -46,6 +46,21 @@ impl Sizing<'_> {
         let [least, narrow, wide] = lengths.map(|length| Shapes::at_length(graph, length as u64));
         let narrow = Profile { min: least?, opt: narrow?, max: Shapes::default() };
         Ok(vec![Profile { max: narrow.opt.clone(), ..narrow.clone() }, Profile { max: wide?, ..narrow }])
+    }
+}
+
+/// A graph or plan on disk, or a graph in memory.
+pub enum Loadable {
+    File(PathBuf),
+    Model(Box<Model>),
+}
+
+impl Loadable {
+    pub fn open(self, executor: &Executor, sizing: Sizing) -> Result<Box<dyn Runner>> {
+        match self {
+            Self::File(path) => executor.open(&path, sizing),
+            Self::Model(model) => executor.open_model(*model, sizing),
+        }
     }
 }
 

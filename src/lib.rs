@@ -6,6 +6,7 @@ mod executor;
 mod files;
 mod inspect;
 mod limiter;
+mod listen;
 mod onnx;
 mod panics;
 mod passes;

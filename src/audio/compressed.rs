@@ -16,7 +16,7 @@ pub struct Decoder {
     codec: Box<dyn AudioDecoder>,
     track: u32,
     format: Format,
-    declared_frames: Option<u64>,
+    pub declared_frames: Option<u64>,
     frames_read: u64,
     /// What else shows that the stream is not whole.
     damage: Option<&'static str>,
@@ -45,7 +45,13 @@ impl Decoder {
         // The containers find their length, and so what to trim, by seeking.
         let mut file = tempfile::tempfile()?;
         std::io::copy(&mut input, &mut file)?;
-        let unended = is_ogg && !ogg_has_last_page(&crate::files::map(&file)?);
+        let mut unended = false;
+        if is_ogg {
+            // `symphonia` refuses a file that ends inside a page.
+            let (end, is_last) = last_whole_ogg_page(&crate::files::map(&file)?).context("it has no whole Ogg page")?;
+            unended = !is_last;
+            file.set_len(end as u64)?;
+        }
         std::io::Seek::rewind(&mut file)?;
         contained(|| {
             let stream = MediaSourceStream::new(Box::new(file), MediaSourceStreamOptions::default());
@@ -61,7 +67,6 @@ impl Decoder {
                 .make_audio_decoder(params, &AudioDecoderOptions::default())
                 .context("its codec is not PCM, FLAC, MP3 or Vorbis")?;
             let (track, declared_frames) = (track.id, track.num_frames);
-            format.check_length(declared_frames.unwrap_or(0))?;
             let damage = unended.then_some("it has no last page");
             Ok((
                 Self { container, codec, track, format, declared_frames, frames_read: 0, damage, finished: false },
@@ -118,15 +123,14 @@ impl Decoder {
     }
 }
 
-/// Ogg declares no length, so only a whole page with the end-of-stream flag shows that it is complete.
-fn ogg_has_last_page(file: &[u8]) -> bool {
-    const MAX_PAGE_BYTES: usize = 65_307;
-    (file.len().saturating_sub(2 * MAX_PAGE_BYTES)..file.len()).rev().any(|at| {
-        let page = &file[at..];
-        let whole = || {
-            let sizes = page.get(27..27 + usize::from(*page.get(26)?))?;
-            Some(page.len() >= 27 + sizes.len() + sizes.iter().map(|&size| usize::from(size)).sum::<usize>())
-        };
-        page.starts_with(b"OggS\0") && whole() == Some(true) && page[5] & 4 != 0
+/// Where that page ends, and whether it ends the stream. Ogg declares no length, so only this flag
+/// shows that a file is complete.
+fn last_whole_ogg_page(file: &[u8]) -> Option<(usize, bool)> {
+    const HEADER_BYTES: usize = 27;
+    (0..file.len()).rev().find_map(|at| {
+        let page = Some(&file[at..]).filter(|page| page.starts_with(b"OggS\0"))?;
+        let sizes = page.get(HEADER_BYTES..HEADER_BYTES + usize::from(*page.get(HEADER_BYTES - 1)?))?;
+        let length = HEADER_BYTES + sizes.len() + sizes.iter().map(|&size| usize::from(size)).sum::<usize>();
+        (length <= page.len()).then_some((at + length, page[5] & 4 != 0))
     })
 }

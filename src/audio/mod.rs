@@ -2,6 +2,7 @@
 
 mod compressed;
 mod convert;
+pub mod meter;
 pub mod quantise;
 mod read;
 pub mod spectrum;
@@ -12,7 +13,7 @@ mod write;
 
 pub use convert::{Conversion, spool_for_codec};
 pub use read::Reader;
-pub use write::write_float_wav;
+pub use write::{SampleFormat, WavWriter};
 
 use anyhow::{Result, ensure};
 use std::ops::RangeInclusive;

@@ -54,6 +54,8 @@ enum Decoder {
 pub struct Reader {
     pub name: String,
     pub format: Format,
+    /// An estimate, where the header and the file's size allow one.
+    pub expected_frames: Option<u64>,
     /// What was wrong with the file and has been recovered from. Complete once it is read.
     pub warnings: Vec<String>,
     decoder: Decoder,
@@ -75,7 +77,20 @@ impl Reader {
 
     pub(super) fn from_input(name: &str, input: Input) -> Result<Self> {
         let (decoder, format) = detect(input).with_context(|| format!("cannot read {name}"))?;
-        Ok(Self { name: name.into(), format, warnings: Vec::new(), decoder, piece: Vec::new(), frames_read: 0 })
+        let expected_frames = match &decoder {
+            Decoder::Wav(decoder) => decoder.expected_frames(),
+            Decoder::Compressed(decoder) => decoder.declared_frames,
+        };
+        format.check_length(expected_frames.unwrap_or(0)).with_context(|| format!("cannot read {name}"))?;
+        Ok(Self {
+            name: name.into(),
+            format,
+            expected_frames,
+            warnings: Vec::new(),
+            decoder,
+            piece: Vec::new(),
+            frames_read: 0,
+        })
     }
 
     /// The next run of whole frames, or None at the end.

@@ -1,20 +1,124 @@
-//! WAV output.
+//! WAV output of any length. `hound` makes the header, and the samples follow it in bulk.
 
 use super::Format;
-use anyhow::Result;
-use std::io::Cursor;
-use std::path::Path;
+use crate::files::AtomicFile;
+use anyhow::{Context, Result, ensure};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-pub fn write_float_wav(path: &Path, format: Format, samples: impl IntoIterator<Item = f32>) -> Result<()> {
-    let spec = hound::WavSpec {
-        channels: format.channels as u16,
-        sample_rate: format.rate,
-        bits_per_sample: 32,
-        sample_format: hound::SampleFormat::Float,
-    };
-    let mut bytes = Cursor::new(Vec::new());
-    let mut writer = hound::WavWriter::new(&mut bytes, spec)?;
-    samples.into_iter().try_for_each(|sample| writer.write_sample(sample))?;
-    writer.finalize()?;
-    crate::files::write(path, bytes.into_inner())
+/// What fits a RIFF file, with room for its header.
+const MOST_RIFF_BYTES: u64 = u32::MAX as u64 - 128;
+const DS64_AT: usize = 12;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum SampleFormat {
+    #[default]
+    S16,
+    S24,
+    F32,
+}
+
+impl SampleFormat {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::S16 => 2,
+            Self::S24 => 3,
+            Self::F32 => 4,
+        }
+    }
+}
+
+pub struct WavWriter {
+    /// None for standard output.
+    file: Option<AtomicFile>,
+    path: PathBuf,
+    header: Header,
+    data_bytes: u64,
+}
+
+/// A header whose lengths say "unknown" until `fill` is called.
+pub(super) struct Header {
+    pub bytes: Vec<u8>,
+    frame_bytes: u64,
+    is_rf64: bool,
+}
+
+impl Header {
+    pub fn new(format: Format, samples: SampleFormat, expected_frames: u64) -> Self {
+        let sample_format =
+            if samples == SampleFormat::F32 { hound::SampleFormat::Float } else { hound::SampleFormat::Int };
+        let spec = hound::WavSpec {
+            channels: format.channels as u16,
+            sample_rate: format.rate,
+            bits_per_sample: 8 * samples.bytes() as u16,
+            sample_format,
+        };
+        let (mut bytes, frame_bytes) =
+            (spec.into_header_for_infinite_file(), (format.channels * samples.bytes()) as u64);
+        let is_rf64 = expected_frames.saturating_mul(frame_bytes) > MOST_RIFF_BYTES;
+        if is_rf64 {
+            bytes[..4].copy_from_slice(b"RF64");
+            bytes.splice(DS64_AT..DS64_AT, [&b"ds64"[..], &28u32.to_le_bytes(), &[0; 28]].concat());
+        }
+        Self { bytes, frame_bytes, is_rf64 }
+    }
+
+    pub fn holds(&self, data_bytes: u64) -> bool {
+        self.is_rf64 || data_bytes <= MOST_RIFF_BYTES
+    }
+
+    pub fn fill(&mut self, data_bytes: u64) {
+        let (end, riff_bytes) = (self.bytes.len(), self.bytes.len() as u64 - 8 + data_bytes.next_multiple_of(2));
+        if self.is_rf64 {
+            let sizes = [riff_bytes, data_bytes, data_bytes / self.frame_bytes].map(u64::to_le_bytes);
+            self.bytes[DS64_AT + 8..][..24].copy_from_slice(sizes.as_flattened());
+        } else {
+            self.bytes[4..8].copy_from_slice(&(riff_bytes as u32).to_le_bytes());
+            self.bytes[end - 4..].copy_from_slice(&(data_bytes as u32).to_le_bytes());
+        }
+    }
+}
+
+impl WavWriter {
+    /// `-` is standard output, where the length stays unknown. A file that is expected to pass
+    /// 4 GiB is RF64.
+    pub fn create(path: &Path, format: Format, samples: SampleFormat, expected_frames: Option<u64>) -> Result<Self> {
+        let file = (path != Path::new("-")).then(|| AtomicFile::create(path)).transpose()?;
+        let header = Header::new(format, samples, expected_frames.filter(|_| file.is_some()).unwrap_or(0));
+        let writer = Self { file, path: path.into(), header, data_bytes: 0 };
+        writer.put(&writer.header.bytes).map(|()| writer)
+    }
+
+    fn put(&self, bytes: &[u8]) -> Result<()> {
+        let written = match &self.file {
+            Some(out) => out.file().write_all(bytes),
+            None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        };
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Appends little-endian samples of the writer's format.
+    pub fn write(&mut self, samples: &[impl bytemuck::NoUninit]) -> Result<()> {
+        self.data_bytes += size_of_val(samples) as u64;
+        ensure!(
+            self.file.is_none() || self.header.holds(self.data_bytes),
+            "{} would pass the 4 GiB that WAV holds; read from a file, whose length is known, to get RF64, or write to `-`",
+            self.path.display()
+        );
+        self.put(bytemuck::cast_slice(samples))
+    }
+
+    /// Where the samples start in the file.
+    pub fn data_offset(&self) -> u64 {
+        self.header.bytes.len() as u64
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let Some(out) = self.file.take() else { return Ok(()) };
+        self.header.fill(self.data_bytes);
+        out.file().write_all(&[0][..self.data_bytes as usize % 2])?;
+        out.file().write_all_at(&self.header.bytes, 0)?;
+        out.commit()
+    }
 }

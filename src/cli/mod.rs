@@ -6,6 +6,8 @@ mod console;
 mod doctor;
 mod graft;
 mod inspect;
+mod limit;
+mod listen;
 mod options;
 mod reporting;
 mod run;
@@ -65,6 +67,10 @@ enum Command {
     Verify(verify::Arguments),
     /// Measure latency, real-time factor and scratch memory
     Bench(bench::Arguments),
+    /// Limit an audio file on the host, as the engine's tail would
+    Limit(limit::Arguments),
+    /// Run audio through a codec, and write WAVs and a listening page
+    Listen(listen::Arguments),
     /// Describe a graph without running it
     Inspect(inspect::Arguments),
     /// Say what is installed, what is missing, and how to get it
@@ -112,6 +118,8 @@ fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
         Some(Command::Build(arguments)) => build::run(&arguments, native).map(passed),
         Some(Command::Verify(arguments)) => verify::run(&arguments, &native),
         Some(Command::Bench(arguments)) => bench::run(&arguments, &native).map(passed),
+        Some(Command::Limit(arguments)) => limit::run(&arguments, global.quiet).map(passed),
+        Some(Command::Listen(arguments)) => listen::run(&arguments, &native).map(passed),
         Some(Command::Inspect(arguments)) => inspect::run(&arguments).map(passed),
         Some(Command::Doctor(arguments)) => doctor::run(&arguments, &native).map(passed),
         Some(Command::Completions { shell }) => {

@@ -87,6 +87,15 @@ pub fn stays_inside(path: &str) -> bool {
     !path.is_empty() && !path.starts_with(['/', '\\']) && path.split(['/', '\\']).all(|part| part != "..")
 }
 
+/// A name as part of a URL. `keep` lists further bytes to leave as they are.
+pub fn percent_encoded(name: &str, keep: &[u8]) -> String {
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || keep.contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    name.bytes().map(encode).collect()
+}
+
 /// Takes an exclusive lock, which lasts until the returned file is dropped or the process dies.
 pub fn lock(path: &Path) -> Result<File> {
     create_dir(folder_of(path))?;

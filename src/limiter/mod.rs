@@ -7,6 +7,7 @@ pub mod graph;
 pub mod host;
 mod params;
 pub mod reference;
+pub mod stream;
 #[cfg(test)]
 mod tests;
 

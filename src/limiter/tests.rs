@@ -121,6 +121,20 @@ proptest! {
     }
 
     #[test]
+    fn a_stream_in_any_pieces_equals_the_whole(frames in 1usize..9000, piece in 1usize..3000, rate in 8_000u32..200_000, seed: u64) {
+        let (params, audio) = (LimiterParams::new(Ceiling::DEFAULT, rate).unwrap(), gaussian(2 * frames, seed));
+        let (mut stream, mut limited, mut gains, mut out) = (stream::Stream::new(&params, 2), Vec::new(), Vec::new(), Vec::new());
+        for piece in audio.chunks(2 * piece).map(Some).chain([None]) {
+            let part = stream.push(piece);
+            part.limit(&mut out, |sample| sample);
+            limited.extend_from_slice(&out);
+            gains.extend(part.gains());
+        }
+        prop_assert!(same_bits(&limited, &host(&params, &audio, 2)));
+        prop_assert!(same_bits(&gains, &Limiter::new(&params, 2).block_gains(&audio)[1..=frames.div_ceil(BLOCK)]));
+    }
+
+    #[test]
     fn rounding_is_half_to_even_and_bounded(steps in -40_000i32..40_000, fraction in prop::sample::select(vec![0.0, 0.25, 0.5, 0.75])) {
         let sample = (steps as f32 + fraction) / 32767.0;
         prop_assert_eq!(quantise::nearest(sample), (sample * 32767.0).round_ties_even().clamp(-32767.0, 32767.0) as i16);

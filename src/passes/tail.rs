@@ -10,7 +10,6 @@ pub struct PcmTail<'a> {
     /// The audio that enters the clip, `[batch, channels, time]`.
     pub splice: &'a str,
     pub splice_type: DataType,
-    pub clip: &'a Node,
     pub scale: &'a Node,
     pub bound: Option<&'a Node>,
     pub cast: &'a Node,
@@ -130,7 +129,7 @@ impl<'a> Walk<'_, 'a> {
             let exact = constant.scalar().is_some_and(|value| [1.0, FULL_SCALE.into()].contains(&value.abs()));
             exact && constant.element_type() == DataType::F32
         });
-        Ok(PcmTail { splice: self.tensor, splice_type, clip, scale, bound, cast, transpose, is_float32 })
+        Ok(PcmTail { splice: self.tensor, splice_type, scale, bound, cast, transpose, is_float32 })
     }
 
     /// The next node upstream, past Identity nodes and Casts between float types.

@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 pub struct Prepared<'r> {
     pub recipe: &'r Recipe,
     pub part: &'r Part,
-    pub kind: Kind,
     pub model: Model,
     /// The same model before it was narrowed to 16 bits, if it was.
     pub unconverted: Option<Model>,
@@ -63,7 +62,7 @@ impl<'r> Prepared<'r> {
         };
         let unconverted =
             passes().with_context(|| format!("cannot prepare the {} {}oder", recipe.name, kind.prefix()))?;
-        Ok(Self { recipe, part, kind, model, unconverted, known })
+        Ok(Self { recipe, part, model, unconverted, known })
     }
 
     /// A decoder with the limiter and the PCM tail, or with neither.

@@ -15,7 +15,7 @@ mod variant;
 pub use variant::Names;
 
 use crate::audio::Format;
-use crate::executor::{Backend, Executor};
+use crate::executor::{Backend, Executor, Loadable};
 use crate::files;
 use crate::passes::graft;
 use crate::passes::precision::Precision;
@@ -38,6 +38,7 @@ pub const REPORT: &str = "report.json";
 /// The folder, inside the output folder, for WAV excerpts of failed checks.
 pub const FAILURES: &str = "failures";
 
+#[derive(Default)]
 pub struct Pipeline {
     pub recipes: Vec<Recipe>,
     pub out: PathBuf,
@@ -113,6 +114,26 @@ impl Pipeline {
             seconds.into_iter().map(|(name, seconds)| (name, (seconds * 1000.0).round() / 1000.0)).collect();
         finish(&mut report)?;
         Ok(report)
+    }
+
+    /// The first recipe's encoder, noclip decoder and limited decoder. On a GPU they are the engines
+    /// in the output folder, built if need be; on the CPU nothing is written.
+    pub fn models(&self, executor: &Executor) -> Result<[Loadable; 3]> {
+        let recipe = self.recipes.first().context("there is no recipe to run")?;
+        let mut variant = Variant::prepare(self, recipe)?;
+        self.sources.require_pins_used()?;
+        let models = if executor.gpu.is_some() {
+            variant.choose_targets(&self.builder)?;
+            let _lock = lock_folder(&self.out)?;
+            let (subject, _) = variant.save(self)?.build(self, executor)?;
+            subject
+                .encoder
+                .zip(subject.decoders)
+                .map(|(encoder, pair)| [encoder, pair.noclip, pair.limited].map(Loadable::File))
+        } else {
+            variant.into_models().map(|models| models.map(|model| Loadable::Model(Box::new(model))))
+        };
+        models.with_context(|| format!("the recipe {} has no encoder", recipe.name))
     }
 
     /// Recipes that run together share their audio format, so each file is read once.

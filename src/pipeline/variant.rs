@@ -126,6 +126,11 @@ impl<'r> Variant<'r> {
         Ok(variant)
     }
 
+    /// The encoder, the noclip decoder and the limited decoder, if there are all three.
+    pub fn into_models(self) -> Option<[Model; 3]> {
+        self.products.into_iter().rev().map(|product| product.graph).collect::<Vec<_>>().try_into().ok()
+    }
+
     pub fn choose_targets(&mut self, builder: &Builder) -> Result<()> {
         for product in &mut self.products {
             product.targets =

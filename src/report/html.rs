@@ -22,7 +22,7 @@ pub fn page(title: &str, extra_style: &'static str, body: &Markup) -> String {
     page.into_string()
 }
 
-fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Markup {
+pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Markup {
     let status = |cell: &str| ["PASS", "FAIL", "SKIP"].into_iter().find(|&status| status == cell);
     html! {
         .scroll { table {

@@ -30,9 +30,10 @@ impl Default for Codec {
 }
 
 /// How a signal is split into calls.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Chunking {
     /// Windows, in the first profile.
+    #[default]
     Windows,
     /// One call, in the last and widest profile.
     OneCall,

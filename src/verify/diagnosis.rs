@@ -6,7 +6,7 @@ use super::exactness::{Differences, Excerpt, Observed, Tally};
 use super::suite::{Level, Route};
 use super::{Pair, Verifier};
 use crate::audio::quantise::{FULL_SCALE, Rounding};
-use crate::audio::{self, Format};
+use crate::audio::{Format, SampleFormat, WavWriter};
 use crate::onnx::Model;
 use crate::passes::cut::{self, PROBE_OUTPUT, Splice};
 use crate::report::{Check, Mismatch};
@@ -85,7 +85,8 @@ impl Verifier<'_> {
             .collect();
         let write = |(name, samples): (&str, Vec<f32>)| {
             let path = self.excerpts.join(format!("{run}.{check}.{name}.wav"));
-            audio::write_float_wav(&path, format, samples).map(|()| path.display().to_string())
+            let mut writer = WavWriter::create(&path, format, SampleFormat::F32, None)?;
+            writer.write(&samples).and_then(|()| writer.finish()).map(|()| path.display().to_string())
         };
         [("raw", excerpt.raw.clone()), ("expected", scaled(&excerpt.expected)), ("actual", scaled(&excerpt.actual))]
             .into_iter()

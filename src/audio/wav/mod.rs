@@ -125,9 +125,6 @@ impl Decoder {
             input.remaining.is_some_and(|remaining| (size..size.saturating_add(1 << 20)).contains(&remaining));
         let declared_bytes = Some(size).filter(|_| !placeholder || really_that_long);
         let frame_bytes = encoding.sample_bytes * format.channels;
-        if let Some(remaining) = input.remaining {
-            format.check_length(remaining.min(declared_bytes.unwrap_or(u64::MAX)) / frame_bytes as u64)?;
-        }
         let decoder = Self {
             input,
             framing,
@@ -139,6 +136,12 @@ impl Decoder {
             buffer: Vec::new(),
         };
         Ok((decoder, format))
+    }
+
+    /// Before any audio is read. A header's word alone is not taken: a pipe's is often a placeholder.
+    pub fn expected_frames(&self) -> Option<u64> {
+        let declared = self.declared_bytes.filter(|&bytes| bytes > 0).unwrap_or(u64::MAX);
+        Some(self.input.remaining?.min(declared) / self.frame_bytes as u64)
     }
 
     /// Replaces `out` with the next frames; it is empty at the end.

@@ -37,14 +37,6 @@ fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn escaped(text: &str, keep: &[u8]) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || keep.contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
-}
-
 impl Client {
     pub fn new(endpoint: &str, token: Option<String>) -> Self {
         #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and the alternative is a long C build")]
@@ -78,9 +70,9 @@ impl Client {
         let mut url = format!(
             "{}/{}/resolve/{}/{}",
             self.endpoint,
-            escaped(repository, b"/"),
-            escaped(revision, b""),
-            escaped(name, b"/")
+            files::percent_encoded(repository, b"/"),
+            files::percent_encoded(revision, b""),
+            files::percent_encoded(name, b"/")
         );
         for _ in 0..MOST_REDIRECTS {
             let request = self.authorised(self.agent.head(&url)).config().max_redirects(0).build();

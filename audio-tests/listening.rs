@@ -1,0 +1,139 @@
+use crate::support::*;
+use std::fs::File;
+use std::process::Command;
+
+fn steps(folder: &Folder, name: &str) -> Vec<i32> {
+    hound::WavReader::open(folder.path(name)).unwrap().samples().map(Result::unwrap).collect()
+}
+
+#[test]
+fn limit_is_bit_identical_to_the_grafted_tail_and_listen_writes_every_track() {
+    let folder = Folder::new();
+    // Whole latents, and more than one window of them.
+    folder.tone("take.wav", 0.8, 300 * 4096, 44_100, 2);
+    folder.tone("short.wav", 0.8, 4800, 48_000, 1);
+    folder
+        .run("listen take.wav short.wav short.wav --variant demo --gain-db 6 -o out")
+        .exits(0, &["no engine was executed", "mono duplicated"]);
+    folder.run("limit take.wav host.wav --gain-db 6").exits(0, &["true peak", "LUFS", "-0.20 dBFS", "of the time"]);
+    assert!(folder.read("host.wav") == folder.read("out/take/limited.wav"));
+    folder.ok("limit take.wav host.wav --gain-db 6 --ceiling off --quantiser truncate");
+    assert!(folder.read("host.wav") == folder.read("out/take/clipped.wav"));
+
+    let track = |name: &str| folder.floats(&format!("out/take/{name}.wav"));
+    let (raw, removed, error, limited) = (
+        track("raw"),
+        track("removed-by-limiter"),
+        track("error-nearest-plus-60dB"),
+        steps(&folder, "out/take/limited.wav"),
+    );
+    assert!(raw.iter().zip(folder.floats("take.wav")).all(|(raw, input)| (raw - 1.995_262_3 * input).abs() < 1e-6));
+    assert!(
+        (0..raw.len())
+            .all(|at| (raw[at] - removed[at] + error[at] / 1000.0 - limited[at] as f32 / 32767.0).abs() < 1e-6)
+    );
+    assert!(
+        raw.iter()
+            .zip(track("removed-by-clip"))
+            .all(|(raw, removed)| (raw - removed - raw.clamp(-1.0, 1.0)).abs() < 1e-6)
+    );
+    assert_eq!((folder.files("out/short-2").len(), folder.floats("out/short/raw.wav").len()), (8, 2 * 4410));
+    folder.run("listen out/take/raw.wav take.wav -o out").exits(2, &["would be overwritten"]);
+}
+
+#[test]
+fn limit_converts_between_formats_files_and_pipes() {
+    let folder = Folder::new();
+    folder.tone("in.wav", 3.0, 20_001, 96_000, 3);
+    assert!(folder.ok("limit -q in.wav same.wav --ceiling off --format f32").stdout.is_empty());
+    assert_eq!(folder.floats("same.wav"), folder.floats("in.wav"));
+    folder.run("limit in.wav clipped.wav --ceiling off").exits(0, &["were clipped"]);
+
+    folder.ok("limit in.wav float.wav --ceiling -6dB --format f32");
+    for (quantiser, most_error) in [("nearest", 0.5), ("truncate", 1.0), ("tpdf", 1.5)] {
+        for (format, full_scale) in [("s16", 32767.0), ("s24", 8_388_607.0)] {
+            folder.ok(&format!("limit -q in.wav out.wav --ceiling -6dB --format {format} --quantiser {quantiser}"));
+            let errors = steps(&folder, "out.wav")
+                .into_iter()
+                .zip(folder.floats("float.wav"))
+                .map(|(steps, wanted)| (f64::from(steps) - f64::from(wanted) * full_scale).abs());
+            assert!(
+                (most_error - 0.15..most_error + 0.002).contains(&errors.fold(0.0, f64::max)),
+                "{format} {quantiser}"
+            );
+        }
+    }
+
+    let (input, output) = (File::open(folder.path("in.wav")).unwrap(), File::create(folder.path("piped.wav")).unwrap());
+    Ran::of(folder.command("limit - - --ceiling -6dB --format f32").stdin(input).stdout(output))
+        .exits(0, &["loudness"]);
+    folder.ok("limit piped.wav piped.wav --ceiling off --format f32");
+    assert!(folder.read("piped.wav") == folder.read("float.wav"));
+    folder.write("bad.wav", [&folder.read("in.wav")[..200_000 / 12 * 12 + 68], &[0xFF; 12]].concat());
+    folder.run("limit bad.wav piped.wav").exits(2, &["frame 16666", "NaN"]);
+    assert!(folder.read("piped.wav") == folder.read("float.wav"));
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_compressed_files_read_in_step_and_say_when_they_are_cut_short() {
+    let folder = Folder::new();
+    folder.tone("in.wav", 0.8, 88_201, 44_100, 2);
+    let clean = folder.floats("in.wav");
+    for (extension, most_error) in [("flac", 1e-6), ("aiff", 1e-4), ("mp3", 0.05), ("ogg", 0.05)] {
+        let encoded = folder.path(&format!("a.{extension}"));
+        assert!(
+            Command::new("ffmpeg")
+                .args(["-v", "error", "-i"])
+                .arg(folder.path("in.wav"))
+                .arg(&encoded)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let bytes = std::fs::read(encoded).unwrap();
+        folder.write("misnamed.wav", &bytes);
+        assert_eq!(folder.ok("limit -q misnamed.wav out.wav --ceiling off --format f32").stderr, "");
+        let read = folder.floats("out.wav");
+        let error = (read.iter().zip(&clean).map(|(read, clean)| (read - clean).powi(2)).sum::<f32>()
+            / clean.len() as f32)
+            .sqrt();
+        assert!(read.len() == clean.len() && error < most_error, "{extension}: {} samples, error {error}", read.len());
+        folder.write("cut", &bytes[..bytes.len() * 9 / 10]);
+        folder.run("limit -q cut out.wav").exits(0, &["cut short"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the public WAV files, in PUBLIC_AUDIO"]
+fn with_public_audio_every_wav_reads_as_expected() {
+    let (folder, public) =
+        (Folder::new(), std::path::absolute(std::env::var("PUBLIC_AUDIO").unwrap()).unwrap().join("wav"));
+    let table = std::fs::read_to_string(public.join("expected.tsv")).unwrap();
+    assert!(table.lines().count() > 30);
+    for row in table.lines().skip(1) {
+        let [file, format, rate, channels, frames, peak, rms, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
+        let ran = Ran::of(folder.command("limit -q --ceiling off --format f32").arg(public.join(file)).arg("out.wav"));
+        if format == "damaged" {
+            assert!(ran.code == Some(2) || ran.stderr.contains("recovered 236 of 4410"), "{file}: {}", ran.stderr);
+            continue;
+        }
+        assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""), "{file}");
+        let (header, samples) = (hound::WavReader::open(folder.path("out.wav")).unwrap(), folder.floats("out.wav"));
+        assert_eq!(
+            [header.spec().sample_rate, header.spec().channels.into(), header.duration()]
+                .map(|value| value.to_string()),
+            [rate, channels, frames],
+            "{file}"
+        );
+        let power = samples.iter().map(|&sample| f64::from(sample).powi(2)).sum::<f64>() / samples.len() as f64;
+        for (found, wanted) in
+            [(samples.iter().fold(0f32, |peak, sample| peak.max(sample.abs())).into(), peak), (power.sqrt(), rms)]
+        {
+            let wanted: f64 = wanted.parse().unwrap();
+            assert!((found - wanted).abs() <= 2e-7 * wanted, "{file}: {found} against {wanted}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The stretches of audio that the page embeds: a browser will not let it read the files beside it.
+
+use super::reduction_db;
+use super::tracks::{CLIPPED, LIMITED, OUTLINE_FRAMES, RAW, Rendered, as_float};
+use crate::audio::meter::{Levels, Meter};
+use crate::audio::{Format, power_to_decibels, spectrum};
+use crate::limiter::host::Limiter;
+use crate::limiter::{BLOCK, LimiterParams};
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use std::f64::consts::PI;
+
+pub const SPECTROGRAM_SIZE: [usize; 2] = [320, 128];
+const SPECTROGRAM_FRAMES: usize = 1024;
+const SPECTROGRAM_RANGE_DB: f64 = 110.0;
+
+/// Samples are little-endian and in base64.
+#[derive(Serialize)]
+pub struct Excerpt {
+    pub start: f64,
+    /// When the gain is lowest.
+    pub moment: f64,
+    pub reduction_db: f64,
+    /// Float32. The page derives the clipped track and the differences.
+    raw: String,
+    /// Int16.
+    limited: String,
+    /// Float32, one per block.
+    gains: String,
+    /// Of the raw, the clipped and the limited track.
+    levels: [Levels; 3],
+    /// A byte per cell, column by column: clipped, limited, and what each of them removed.
+    spectrograms: [String; 4],
+}
+
+fn base64(values: &[impl bytemuck::NoUninit]) -> String {
+    BASE64_STANDARD.encode(bytemuck::cast_slice(values))
+}
+
+/// Up to `count` excerpts around the deepest gain reduction, or one at the peak if there is none.
+pub fn choose(
+    take: &Rendered,
+    count: usize,
+    length: usize,
+    format: Format,
+    params: &LimiterParams,
+) -> Result<Vec<Excerpt>> {
+    let (outline, length) = (&take.outline, length.min(take.frames));
+    let mut order: Vec<usize> = (0..outline.len()).collect();
+    order.sort_by(|&a, &b| {
+        outline[a].gain.total_cmp(&outline[b].gain).then(outline[b].peak.total_cmp(&outline[a].peak))
+    });
+    let mut chosen: Vec<usize> = Vec::new();
+    for point in order {
+        let is_apart = chosen.iter().all(|other| other.abs_diff(point) * OUTLINE_FRAMES >= length);
+        if chosen.len() < count && is_apart && (chosen.is_empty() || outline[point].gain < 1.0) {
+            chosen.push(point);
+        }
+    }
+    let cut = |point: usize| {
+        let (moment, channels) = (point * OUTLINE_FRAMES, format.channels);
+        let start = moment.saturating_sub(length / 2).min(take.frames - length) / BLOCK * BLOCK;
+        let samples = start * channels..(start + length) * channels;
+        let (raw, limited_pcm): (Vec<f32>, Vec<i16>) =
+            (take.read(RAW, samples.clone())?, take.read(LIMITED, samples.clone())?);
+        let (clipped, limited) = (as_float(&take.read(CLIPPED, samples)?), as_float(&limited_pcm));
+        let levels = |audio: &[f32]| Meter::new(format).and_then(|mut meter| meter.add(audio).map(|()| meter.levels()));
+        let removed = |kept: &[f32]| raw.iter().zip(kept).map(|(raw, kept)| raw - kept).collect::<Vec<f32>>();
+        let gains = Limiter::new(params, channels).block_gains(&raw);
+        Ok(Excerpt {
+            start: start as f64 / f64::from(format.rate),
+            moment: moment as f64 / f64::from(format.rate),
+            reduction_db: reduction_db(outline[point].gain),
+            raw: base64(&raw),
+            limited: base64(&limited_pcm),
+            gains: base64(&gains[1..gains.len() - 1]),
+            levels: [levels(&raw)?, levels(&clipped)?, levels(&limited)?],
+            spectrograms: [&clipped, &limited, &removed(&clipped), &removed(&limited)]
+                .map(|audio| base64(&spectrogram(audio, channels))),
+        })
+    };
+    chosen.into_iter().map(cut).collect()
+}
+
+/// Hann-windowed, linear in frequency, with the channels' power averaged.
+fn spectrogram(audio: &[f32], channels: usize) -> Vec<u8> {
+    let ([columns, rows], frames) = (SPECTROGRAM_SIZE, audio.len() / channels);
+    let window: Vec<f64> =
+        (0..SPECTROGRAM_FRAMES).map(|at| 2.0 * (PI * at as f64 / SPECTROGRAM_FRAMES as f64).sin().powi(2)).collect();
+    let column = |column: usize| {
+        let start = frames.saturating_sub(SPECTROGRAM_FRAMES) * column / (columns - 1);
+        let mut bands = vec![0.0; rows];
+        for channel in 0..channels {
+            let sample = |at: usize| {
+                audio.get((start + at) * channels + channel).map_or(0.0, |&sample| f64::from(sample) * window[at])
+            };
+            let power = spectrum::power(&(0..SPECTROGRAM_FRAMES).map(sample).collect::<Vec<_>>());
+            bands
+                .iter_mut()
+                .zip(power[1..].chunks(SPECTROGRAM_FRAMES / 2 / rows))
+                .for_each(|(band, bins)| *band += bins.iter().sum::<f64>() / channels as f64);
+        }
+        bands.into_iter().map(|power| (255.0 * (1.0 + power_to_decibels(power) / SPECTROGRAM_RANGE_DB)) as u8)
+    };
+    (0..columns).flat_map(column).collect()
+}
