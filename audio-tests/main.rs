@@ -1,5 +1,6 @@
 //! End-to-end tests, which run the binary as a user would.
 
+mod any_decoder;
 mod browser;
 mod download;
 mod engines;

@@ -17,5 +17,6 @@ mod runtime;
 #[cfg(test)]
 mod testing;
 mod verify;
+mod weights;
 
 pub use cli::main;

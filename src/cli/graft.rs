@@ -2,12 +2,12 @@
 
 use super::console;
 use super::options::Limiter;
-use crate::files::{self, Stamp};
+use crate::files::Stamp;
 use crate::limiter::DEFAULT_RATE;
 use crate::onnx::{Changes, DataType, Dim, Model};
 use crate::passes::cut::{self, Splice};
 use crate::passes::record::Mode;
-use crate::passes::{dither, graft, lower};
+use crate::passes::{dither, graft, lower, taps};
 use crate::pipeline::sources::Pin;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -28,6 +28,9 @@ pub struct Rewrite {
     /// Rewrite custom operators, such as SAME-L's attention, as standard ones
     #[arg(long)]
     lower: bool,
+    /// Make the outputs of the nodes with such names graph outputs; * and ? are wildcards
+    #[arg(long, value_name = "PATTERN")]
+    tap: Vec<String>,
     /// Refuse an input with another hash
     #[arg(long, value_name = "HEX")]
     sha256: Option<Pin>,
@@ -38,13 +41,7 @@ impl Rewrite {
     pub fn run(&self, edit: impl FnOnce(&mut Model) -> Result<Vec<String>>) -> Result<()> {
         self.sha256.iter().try_for_each(|pin| pin.check(&self.input, &Stamp::of(&self.input, [])?))?;
         let mut model = Model::load(&self.input)?;
-        let side_file = model.source_paths().skip(1).any(|source| files::is_same_file(source, &self.out));
-        ensure!(
-            !side_file,
-            "{} holds the weights of {}; choose another name",
-            self.out.display(),
-            self.input.display()
-        );
+        model.refuse_side_file(&self.out)?;
         let mut lines = Vec::new();
         let passes = || {
             if self.deterministic {
@@ -53,7 +50,11 @@ impl Rewrite {
             if self.lower {
                 lines.extend(describe("lower", &lower::apply(&mut model)?));
             }
-            edit(&mut model).map(|edited| lines.extend(edited))
+            lines.extend(edit(&mut model)?);
+            if !self.tap.is_empty() {
+                lines.extend(taps::add(&mut model, &self.tap)?.iter().map(|name| format!("tap: added the output {name:?}")));
+            }
+            anyhow::Ok(())
         };
         passes().with_context(|| self.input.display().to_string())?;
         model.save(&self.out)?;

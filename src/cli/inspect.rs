@@ -39,7 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let file = arguments.hash.then(|| Stamp::of(&arguments.model, [])).transpose()?;
     let recipes = arguments.recipe.as_ref().map_or_else(Recipe::built_in, |path| Ok(vec![Recipe::load(path)?]))?;
     let fitting = Recipe::describing(&recipes, &model.graph);
-    let given = Shapes(arguments.shape.iter().flat_map(|shapes| shapes.0.clone()).collect());
+    let given = Shapes::merged(&arguments.shape);
     let spec = ModelSpec::new(&model, &given, fitting.map(|(_, _, part)| &part.contract), file.as_ref())?;
     let recipe = fitting.map(|(recipe, kind, _)| format!("{} {}oder", recipe.name, kind.prefix()));
     let summary = Summary::new(&model, spec, recipe, arguments.output.as_deref());

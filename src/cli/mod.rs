@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod compare;
 mod console;
 mod doctor;
 mod graft;
@@ -11,7 +12,9 @@ mod listen;
 mod options;
 mod reporting;
 mod run;
+mod transform;
 mod verify;
+mod weights;
 
 use crate::runtime::native::Native;
 use crate::{files, panics};
@@ -73,6 +76,12 @@ enum Command {
     Listen(listen::Arguments),
     /// Describe a graph without running it
     Inspect(inspect::Arguments),
+    /// Run two graphs, or one on two runners, and find where they part
+    Compare(compare::Arguments),
+    /// Apply graph passes without a graft
+    Transform(transform::Arguments),
+    /// Quantise a model's weights, and measure what that does to the audio
+    Weights(weights::Arguments),
     /// Say what is installed, what is missing, and how to get it
     Doctor(doctor::Arguments),
     /// Print a completion script for a shell
@@ -121,6 +130,9 @@ fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
         Some(Command::Limit(arguments)) => limit::run(&arguments, global.quiet).map(passed),
         Some(Command::Listen(arguments)) => listen::run(&arguments, &native).map(passed),
         Some(Command::Inspect(arguments)) => inspect::run(&arguments).map(passed),
+        Some(Command::Compare(arguments)) => compare::run(&arguments, &native),
+        Some(Command::Transform(arguments)) => transform::run(&arguments).map(passed),
+        Some(Command::Weights(arguments)) => weights::run(&arguments, &native).map(passed),
         Some(Command::Doctor(arguments)) => doctor::run(&arguments, &native).map(passed),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -45,15 +45,19 @@ pub struct Block {
 /// The rows and columns of a dense layer's constant weight.
 fn dense_weight(index: &Index, node: &Node) -> Option<[i64; 2]> {
     let (mut weight, mut transposed) = (node.input_at(1), node.int("transB") == Some(1));
-    (node.is("MatMul") || node.is("Gemm")).then_some(())?;
+    ["MatMul", "Gemm", "Conv"].contains(&node.standard_op()).then_some(())?;
     while let Some(step) =
         index.producer(weight).filter(|step| MOVES.contains(&step.standard_op()) && !step.is("Reshape"))
     {
         transposed ^= step.is("Transpose");
         weight = step.input_at(0);
     }
-    let &[rows, columns] = &index.constant(weight)?.tensor.dims[..] else { return None };
-    Some(if transposed { [columns, rows] } else { [rows, columns] })
+    match index.constant(weight)?.tensor.dims[..] {
+        [rows, columns] if !transposed => Some([rows, columns]),
+        // A convolution of width 1 is a dense layer too.
+        [columns, rows] | [columns, rows, 1] => Some([rows, columns]),
+        _ => None,
+    }
 }
 
 /// The nodes from `start` to the nearest dense layer downstream, and that layer.
@@ -104,13 +108,13 @@ pub fn blocks(index: &Index) -> Vec<Block> {
             continue;
         }
         let (passed, projection) = up_to_projection(index, node);
+        let weighs_values = is_custom || passed.iter().take(8).any(|step| step.is("MatMul") || step.is("Einsum"));
         // Both halves of a differential attention lead to one projection.
-        let weighs_values = is_custom || passed.iter().any(|step| step.is("MatMul") || step.is("Einsum"));
         if !weighs_values || projection.is_some_and(|projection| !projections.insert(projection.output_at(0))) {
             continue;
         }
         let weight = projection.and_then(|projection| dense_weight(index, projection));
-        let attention = match passed.iter().any(|step| step.is("Sub")) {
+        let attention = match passed.iter().any(|step| subtracts_heads(index, step)) {
             _ if is_custom || has_band_mask(index, node) => Attention::SlidingDifferential,
             true => Attention::Differential,
             false => Attention::Softmax,
@@ -128,6 +132,13 @@ pub fn blocks(index: &Index) -> Vec<Block> {
         });
     }
     blocks
+}
+
+/// A Sub of two results of attention, as opposed to one in a shape computation.
+fn subtracts_heads(index: &Index, node: &Node) -> bool {
+    let moves = ["Cast", "Identity", "Transpose", "Reshape", "Slice", "Split"];
+    let is_product = |input: &String| index.producer(index.source_through(input, &moves)).is_some_and(|source| source.is("MatMul"));
+    node.is("Sub") && node.input.iter().all(is_product)
 }
 
 /// The lowering adds a mask that it makes from a constant band of 17 queries by 51 keys.

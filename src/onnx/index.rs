@@ -1,6 +1,6 @@
 //! Who writes and who reads each tensor of a graph.
 
-use super::{DataType, Graph, Node, TensorProto};
+use super::{DataType, Graph, Node, TensorProto, ValueInfo};
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
@@ -10,6 +10,7 @@ pub struct Index<'a> {
     consumers: HashMap<&'a str, Vec<&'a Node>>,
     initializers: HashMap<&'a str, &'a TensorProto>,
     outputs: HashSet<&'a str>,
+    declared: HashMap<&'a str, &'a ValueInfo>,
 }
 
 /// A stored tensor, and the Casts between it and its reader, in the order that they apply.
@@ -58,6 +59,7 @@ impl<'a> Index<'a> {
             graph,
             producers: graph.node.iter().flat_map(|node| node.outputs().map(move |name| (name, node))).collect(),
             consumers,
+            declared: graph.input.iter().chain(&graph.value_info).chain(&graph.output).map(|info| (info.name(), info)).collect(),
             initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
             outputs: graph.output.iter().map(|output| output.name()).collect(),
         }
@@ -122,6 +124,32 @@ impl<'a> Index<'a> {
     pub fn integers(&self, name: &str) -> Option<Vec<i64>> {
         let constant = self.constant(name).filter(|constant| constant.tensor.element_count() <= Some(64))?;
         Some(constant.values().ok()?.into_iter().map(|value| value as i64).collect())
+    }
+
+    /// A tensor's rank, where a declaration or a short way upstream shows it.
+    pub fn rank(&self, tensor: &str) -> Option<usize> {
+        self.rank_within(tensor, &mut 200)
+    }
+
+    fn rank_within(&self, tensor: &str, visits_left: &mut usize) -> Option<usize> {
+        *visits_left = visits_left.checked_sub(1)?;
+        let declared = self.declared.get(tensor).and_then(|info| info.dims()).map(|dims| dims.len());
+        if let Some(rank) = declared.or_else(|| Some(self.constant(tensor)?.tensor.dims.len())) {
+            return Some(rank);
+        }
+        let node = self.producer(tensor)?;
+        let mut input = |position| self.rank_within(node.input_at(position), visits_left);
+        match node.standard_op() {
+            "Gemm" | "Flatten" => Some(2),
+            "Reshape" => self.integers(node.input_at(1)).map(|shape| shape.len()),
+            "Transpose" => node.ints("perm").map(<[i64]>::len),
+            "Conv" | "ConvTranspose" => input(1),
+            "Add" | "Sub" | "Mul" | "Div" => Some(input(0)?.max(input(1)?)),
+            "MatMul" => input(0).zip(input(1)).filter(|&(a, b)| a.min(b) >= 2).map(|(a, b)| a.max(b)),
+            "Relu" | "LeakyRelu" | "Tanh" | "Sigmoid" | "Softmax" | "Clip" | "Cast" | "Identity" | "Dropout" | "Slice" | "Concat" | "Pad"
+            | "BatchNormalization" | "LayerNormalization" => input(0),
+            _ => None,
+        }
     }
 
     /// The tensors that `roots` are computed from, roots included, going no further than `stop`.

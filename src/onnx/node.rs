@@ -8,6 +8,7 @@ impl Attribute {
         Self { name: Some(name.into()), kind: Some(kind), ..Self::default() }
     }
 
+    #[cfg(test)]
     pub fn float(name: &str, value: f32) -> Self {
         Self { f: Some(value), ..Self::new(name, 1) }
     }
@@ -51,6 +52,11 @@ impl Node {
 
     pub fn is(&self, op_type: &str) -> bool {
         self.standard_op() == op_type
+    }
+
+    /// Whether it is under the prefix that this tool and upstream's both give a grafted limiter.
+    pub fn is_in_limiter(&self) -> bool {
+        self.name().trim_start_matches('/').starts_with("lim/")
     }
 
     pub fn is_random(&self) -> bool {

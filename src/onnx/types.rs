@@ -35,7 +35,8 @@ impl Types {
     fn of_output(&self, node: &Node, position: usize) -> Option<DataType> {
         let input = |position| self.of(node.input_at(position));
         match (node.standard_op(), position) {
-            ("", 0) if node.operator() == "samel::diff_attn_swa" => input(0),
+            ("", 0 | 3) if node.domain() == "samel" || node.op_type().ends_with("LayerNormalization") => input(0),
+            ("SimplifiedLayerNormalization", 0) => input(1),
             ("Constant", _) => Some(constant_value(node)?.element_type()),
             ("ConstantOfShape", _) => {
                 node.attribute("value").map_or(Some(DataType::F32), |value| Some(value.t.as_ref()?.element_type()))

@@ -1,15 +1,18 @@
 //! Graph passes. Each reads and edits a `Model`, and none runs one.
 
+pub mod batchnorm;
 pub mod cpu_form;
 pub mod cut;
 pub mod dither;
 pub mod float_output;
 pub mod graft;
+pub mod layer;
 pub mod lower;
 pub mod opset;
 pub mod precision;
 pub mod record;
 pub mod tail;
+pub mod taps;
 #[cfg(test)]
 mod tests;
 mod user_limiter;

@@ -70,7 +70,7 @@ fn refuse_grafted(index: &Index, output: &ValueInfo) -> Result<()> {
     });
     let (mut clipped, mut scaled) = (false, false);
     for node in steps.take(16) {
-        let applies_gain = node.is("Mul") && node.name().trim_start_matches('/').starts_with("lim/") && !clipped;
+        let applies_gain = node.is("Mul") && node.is_in_limiter() && !clipped;
         ensure!(
             Record::of(node).is_none() && !applies_gain,
             "the graph is already grafted: expected the decoder's own tail, found {}; graft the original instead",

@@ -39,6 +39,11 @@ pub fn load(path: &Path) -> Result<Tensors> {
     load().with_context(|| format!("cannot read {} as .npy or .npz", path.display()))
 }
 
+pub fn is_numpy(path: &Path) -> Result<bool> {
+    let bytes = files::map(&files::open(path)?)?;
+    Ok(bytes.starts_with(b"PK") || bytes.starts_with(b"\x93NUMPY"))
+}
+
 fn read_array(mut reader: impl Read) -> Result<Tensor> {
     let header = Header::from_reader(&mut reader)?;
     let descriptor = header.type_descriptor.as_string().context("it holds records, not numbers")?;

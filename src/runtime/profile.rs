@@ -54,6 +54,10 @@ pub fn dynamic_inputs(graph: &Graph) -> Vec<&ValueInfo> {
 }
 
 impl Shapes {
+    pub fn merged(parts: &[Self]) -> Self {
+        Self(parts.iter().flat_map(|shapes| shapes.0.clone()).collect())
+    }
+
     /// The shape of a graph's one dynamic input at a given length. An open batch axis is 1.
     pub fn at_length(graph: &Graph, length: u64) -> Result<Self> {
         let inputs = dynamic_inputs(graph);

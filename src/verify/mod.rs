@@ -3,6 +3,7 @@
 mod behaviour;
 mod calls;
 mod codec_route;
+pub mod compare;
 mod diagnosis;
 mod exactness;
 mod material;

@@ -1,6 +1,7 @@
 //! Rewrites custom operators as standard ones, from a table of bodies.
 
 mod attention;
+mod norms;
 
 use super::opset;
 use crate::onnx::{Changes, Model, Node, Patch, Types};
@@ -23,17 +24,25 @@ struct Lowering {
     body: fn(&mut Site) -> Result<Vec<String>>,
 }
 
-const TABLE: &[Lowering] =
-    &[Lowering { domain: "samel", op_type: "diff_attn_swa", inputs: 3..=3, body: attention::body }];
+const MICROSOFT: &str = "com.microsoft";
 
-fn lowering_for<'t>(table: &'t [Lowering], node: &Node) -> Option<&'t Lowering> {
-    table.iter().find(|entry| {
+const TABLE: &[Lowering] = &[
+    Lowering { domain: "samel", op_type: "diff_attn_swa", inputs: 3..=3, body: attention::body },
+    Lowering { domain: MICROSOFT, op_type: "SkipLayerNormalization", inputs: 3..=5, body: norms::skip },
+    Lowering { domain: MICROSOFT, op_type: "SkipSimplifiedLayerNormalization", inputs: 3..=4, body: norms::skip_simplified },
+    Lowering { domain: MICROSOFT, op_type: "SimplifiedLayerNormalization", inputs: 2..=2, body: norms::simplified },
+    // ONNX Runtime registers this one in the standard domain, though the standard does not have it.
+    Lowering { domain: "", op_type: "SimplifiedLayerNormalization", inputs: 2..=2, body: norms::simplified },
+];
+
+fn lowering_for(node: &Node) -> Option<&'static Lowering> {
+    TABLE.iter().find(|entry| {
         entry.op_type == node.op_type() && entry.domain == if node.is_standard() { "" } else { node.domain() }
     })
 }
 
 pub fn can_lower(node: &Node) -> bool {
-    lowering_for(TABLE, node).is_some()
+    lowering_for(node).is_some()
 }
 
 /// The nodes that are neither standard operators nor calls of the model's own functions.
@@ -47,19 +56,15 @@ pub fn custom_nodes(model: &Model) -> impl Iterator<Item = &Node> {
 }
 
 pub fn apply(model: &mut Model) -> Result<Changes> {
-    apply_table(model, TABLE)
-}
-
-fn apply_table(model: &mut Model, table: &[Lowering]) -> Result<Changes> {
     let types = Types::infer(&model.graph);
     let mut patch = Patch::new(model, "");
     for node in &model.graph.node {
         if let Some(inner) =
-            node.subgraphs().flat_map(|body| body.all_nodes()).find(|inner| lowering_for(table, inner).is_some())
+            node.subgraphs().flat_map(|body| body.all_nodes()).find(|inner| lowering_for(inner).is_some())
         {
             bail!("cannot lower {}, which is inside the body of {}", inner.label(), node.label());
         }
-        if let Some(lowering) = lowering_for(table, node) {
+        if let Some(lowering) = lowering_for(node) {
             opset::require_supported(model)?;
             inline(lowering, &mut Site { patch: &mut patch, node, types: &types })
                 .with_context(|| format!("cannot lower {}", node.label()))?;
@@ -70,7 +75,7 @@ fn apply_table(model: &mut Model, table: &[Lowering]) -> Result<Changes> {
         let in_functions = model.header.functions.iter().flat_map(|function| &function.node);
         domain.is_empty() || model.graph.all_nodes().chain(in_functions).any(|node| node.domain() == domain)
     };
-    let unused: Vec<&str> = table.iter().map(|entry| entry.domain).filter(|domain| !in_use(domain)).collect();
+    let unused: Vec<&str> = TABLE.iter().map(|entry| entry.domain).filter(|domain| !in_use(domain)).collect();
     model.header.opset_import.retain(|opset| !unused.contains(&opset.domain()));
     Ok(changes)
 }

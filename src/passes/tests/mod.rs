@@ -1,6 +1,7 @@
 mod float_outputs;
 mod graft;
 mod precision;
+mod rewrites;
 mod stand_ins;
 
 use crate::onnx::Model;

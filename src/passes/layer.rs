@@ -1,0 +1,75 @@
+//! A MatMul, Gemm or Conv with constant weights, which are found from the node that reads them.
+
+use crate::onnx::{Constant, Index, Node};
+use anyhow::{Context, Result, ensure};
+
+pub struct Layer<'a> {
+    pub node: &'a Node,
+    /// The input that holds the weights.
+    pub position: usize,
+    pub weight: Constant<'a>,
+    /// The weights' axis of output channels.
+    pub output_axis: usize,
+}
+
+impl<'a> Layer<'a> {
+    pub fn of(index: &Index<'a>, node: &'a Node) -> Option<Self> {
+        let weight_at = |position| {
+            let weight = index.constant(node.input_at(position)).filter(|weight| weight.element_type().is_float() && weight.tensor.element_type().is_float())?;
+            (weight.tensor.dims.len() >= 2 && weight.tensor.element_count() > Some(0)).then_some((position, weight))
+        };
+        let (position, weight) = match node.standard_op() {
+            "MatMul" => weight_at(1).or_else(|| weight_at(0))?,
+            "Gemm" | "Conv" => weight_at(1)?,
+            _ => return None,
+        };
+        let output_axis = match node.op_type() {
+            "MatMul" => weight.tensor.dims.len() - 2 + position,
+            "Gemm" => usize::from(node.int("transB").unwrap_or(0) == 0),
+            _ => 0,
+        };
+        Some(Self { node, position, weight, output_axis })
+    }
+
+    pub fn dims(&self) -> &[i64] {
+        &self.weight.tensor.dims
+    }
+
+    pub fn channels(&self) -> usize {
+        self.dims()[self.output_axis] as usize
+    }
+
+    /// The output channel of a weight, by its place in the stored tensor.
+    pub fn channel_of(&self) -> impl Fn(usize) -> usize + use<> {
+        let (inner, channels) = (self.dims()[self.output_axis + 1..].iter().product::<i64>() as usize, self.channels());
+        move |at| at / inner % channels
+    }
+
+    /// The factor on the product, which only Gemm has.
+    pub fn alpha(&self) -> f64 {
+        self.node.float("alpha").unwrap_or(1.0).into()
+    }
+
+    /// The bias of each channel, and the tensor that includes it. A MatMul's is the Add after it.
+    pub fn bias(&self, index: &Index<'a>) -> Result<(Vec<f64>, &'a str)> {
+        let (channels, output) = (self.channels(), self.node.output_at(0));
+        let per_channel = |name: &str| {
+            let constant = index.constant(name)?;
+            let (dims, values) = (&constant.tensor.dims, constant.values().ok()?);
+            let fits = dims.len() <= 2 && (values.len() == 1 || values.len() == channels && dims.last() == Some(&(channels as i64)));
+            fits.then(|| values.into_iter().cycle().take(channels).collect::<Vec<f64>>())
+        };
+        if self.node.is("MatMul") {
+            let add = index.only_consumer(output).filter(|node| node.is("Add") && self.position == 1);
+            let added = add.and_then(|add| Some((add.input.iter().find_map(|name| per_channel(name))?, add.output_at(0))));
+            return Ok(added.unwrap_or((vec![0.0; channels], output)));
+        }
+        let bias = match self.node.input_at(2) {
+            "" => vec![0.0; channels],
+            name => per_channel(name).with_context(|| format!("{}: expected one constant bias per channel", self.node.label()))?,
+        };
+        ensure!(bias.iter().all(|bias| bias.is_finite()), "{} has a bias that is not finite", self.node.label());
+        let beta = f64::from(self.node.float("beta").unwrap_or(1.0));
+        Ok((bias.into_iter().map(|bias| beta * bias).collect(), output))
+    }
+}

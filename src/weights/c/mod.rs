@@ -1,0 +1,60 @@
+//! Five-level layers as C99 for a microcontroller.
+
+mod emit;
+mod integer;
+#[cfg(test)]
+mod tests;
+
+pub use integer::Normalisation;
+
+use super::audio_error::Rig;
+use super::{QuantisedLayer, applied};
+use crate::files;
+use crate::onnx::Index;
+use crate::passes::taps;
+use anyhow::{Context, Result, ensure};
+use integer::{IntegerLayer, Range};
+use std::path::Path;
+
+pub struct Program {
+    layers: Vec<IntegerLayer>,
+}
+
+impl Program {
+    /// Calibrates each layer on what reaches it in the quantised model. `first` is how the first
+    /// layer's input was normalised; the C code then takes the input as it was before that.
+    pub fn new(rig: &Rig, layers: &[QuantisedLayer], first: Normalisation) -> Result<Self> {
+        let (index, mut model) = (Index::new(&rig.model.graph), applied(&rig.model, layers)?);
+        let mut found = Vec::new();
+        for quantised in layers {
+            let layer = quantised.find(&index)?;
+            let (bias, biased) = layer.bias(&index)?;
+            let relu = index.only_consumer(biased).filter(|node| node.is("Relu"));
+            let ends = [layer.node.input_at(0), relu.map_or(biased, |relu| relu.output_at(0))];
+            found.push((layer, bias, relu.is_some(), ends));
+        }
+        let ends: Vec<(String, String)> = found.iter().flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into()))).collect();
+        let (own_outputs, mut ranges) = (model.graph.output.len(), vec![Range::default(); ends.len()]);
+        taps::expose(&mut model, &ends)?;
+        rig.run(model, |outputs| ranges.iter_mut().zip(&outputs[own_outputs..]).try_for_each(|(range, values)| range.widen(&values.to_f64())))?;
+
+        let convert = |(number, (((layer, bias, relu, _), quantised), ranges)): (usize, ((&(_, Vec<f64>, bool, _), &QuantisedLayer), &[Range]))| {
+            let normalisation = if number == 0 { first } else { Normalisation::NONE };
+            let packed = quantised.weights.packed.as_ref().context("only pot5 layers can be written as C")?;
+            let float = integer::FloatLayer { packed, scale: quantised.weights.scales[0].into(), bias, relu: *relu, input: ranges[0], output: ranges[1], normalisation };
+            IntegerLayer::new(emit::identifier(number, &quantised.name), layer, &float).with_context(|| format!("cannot write {:?} as C", quantised.name))
+        };
+        ensure!(first.deviation > 0.0 && first.deviation.is_finite() && first.mean.is_finite(), "the input's deviation must be positive, and its mean finite");
+        Ok(Self { layers: found.iter().zip(layers).zip(ranges.chunks(2)).enumerate().map(convert).collect::<Result<_>>()? })
+    }
+
+    /// Each layer's function, in the order of the layers.
+    pub fn functions(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().map(|layer| layer.identifier.as_str())
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        files::write(&folder.join("pot5.h"), emit::header(&self.layers))?;
+        files::write(&folder.join("pot5.c"), emit::source(&self.layers))
+    }
+}

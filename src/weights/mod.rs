@@ -1,0 +1,101 @@
+//! Weight tiers: what quantising a model's weights does to its audio.
+
+pub mod audio_error;
+pub mod c;
+mod pot5;
+#[cfg(test)]
+mod tests;
+mod tiers;
+
+pub use tiers::Tier;
+
+use crate::onnx::{Attribute, DataType, Index, Model, Patch, TensorProto};
+use crate::passes::layer::Layer;
+use crate::passes::{opset, taps};
+use crate::report::finite;
+use anyhow::{Context, Result, ensure};
+use audio_error::Effect;
+use serde::Serialize;
+use tiers::Quantised;
+
+/// DequantizeLinear takes fp8 from this opset on.
+const FP8_OPSET: i64 = 19;
+
+/// One layer's weights in a tier.
+#[derive(Serialize)]
+pub struct QuantisedLayer {
+    pub name: String,
+    pub operator: String,
+    pub shape: Vec<i64>,
+    pub original_bytes: u64,
+    /// With the scales. For pot5 it is the packed size; the graph holds a byte per weight.
+    pub bytes: u64,
+    pub weight_error_db: Option<f64>,
+    /// For pot5, the fourth zeros in a row, which are stored as +1.
+    pub forced_ones: Option<u64>,
+    /// What this layer alone does to the audio.
+    pub audio: Option<Effect>,
+    /// The layer's output tensor, which identifies its node.
+    #[serde(skip)]
+    output: String,
+    #[serde(skip)]
+    weights: Quantised,
+}
+
+/// Quantises the layers whose names match, or all. The limiter's own are never among them.
+pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<QuantisedLayer>> {
+    opset::require_supported(model)?;
+    let index = Index::new(&model.graph);
+    let candidates = model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::of(&index, node).is_some());
+    let nodes = if patterns.is_empty() { candidates.collect() } else { taps::matching(candidates, patterns).context("--layers")? };
+    ensure!(!nodes.is_empty(), "the model has no MatMul, Gemm or Conv with constant float weights");
+    let one = |layer: Layer| {
+        let name = layer.node.display_name();
+        log::info!(target: crate::progress::STATUS, "quantising {name}");
+        let (weights, error) = tier.quantise(&layer).with_context(|| layer.node.label())?;
+        Ok(QuantisedLayer {
+            name: name.into(),
+            operator: layer.node.op_type().into(),
+            shape: layer.dims().into(),
+            original_bytes: layer.weight.tensor.element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
+            bytes: (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len()) + 4 * weights.scales.len()) as u64,
+            weight_error_db: finite(error.error_to_signal_db()),
+            forced_ones: weights.packed.as_ref().map(|packed| packed.forced_ones),
+            audio: None,
+            output: layer.node.output_at(0).into(),
+            weights,
+        })
+    };
+    nodes.into_iter().filter_map(|node| Layer::of(&index, node)).map(one).collect()
+}
+
+impl QuantisedLayer {
+    fn find<'a>(&self, index: &Index<'a>) -> Result<Layer<'a>> {
+        index.producer(&self.output).and_then(|node| Layer::of(index, node)).with_context(|| format!("the layer {:?} is not in the graph", self.name))
+    }
+}
+
+/// The model with these layers' weights behind DequantizeLinear.
+pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
+    let mut model = model.clone();
+    if layers.iter().any(|layer| layer.weights.data_type.is_fp8()) {
+        opset::raise(&mut model, FP8_OPSET)?;
+    }
+    let (index, mut patch) = (Index::new(&model.graph), Patch::new(&model, ""));
+    for quantised in layers {
+        let (layer, Quantised { data_type, codes, scales, packed }) = (quantised.find(&index)?, &quantised.weights);
+        patch.set_prefix(&format!("{}/", quantised.name));
+        let codes = patch.constant("codes", TensorProto { raw_data: Some(codes.clone()), ..TensorProto::from_bytes(*data_type, layer.dims(), Vec::new()) });
+        let scale_dims: &[i64] = if packed.is_some() { &[] } else { &[scales.len() as i64] };
+        let scales = patch.constant("scales", TensorProto::from_f32(scale_dims, scales));
+        let mut weights = patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
+        if layer.weight.element_type() != DataType::F32 {
+            weights = patch.cast(&weights, layer.weight.element_type());
+        }
+        let mut node = layer.node.clone();
+        node.input[layer.position] = weights;
+        patch.nodes.push(node);
+    }
+    patch.apply(&mut model)?;
+    Ok(model)
+}
