@@ -1,4 +1,4 @@
-//! FLAC, AIFF, MP3 and Ogg Vorbis, through `symphonia`.
+//! FLAC, MP3 and Ogg Vorbis, through `symphonia`.
 
 use super::Format;
 use super::read::Input;
@@ -33,10 +33,7 @@ impl Decoder {
         let start = input.peek(4096)?;
         let first = start.iter().position(|&byte| byte != 0).unwrap_or(0);
         let is_ogg = start.starts_with(b"OggS");
-        let known = matches!(
-            start[first..],
-            [b'f', b'L', b'a', b'C', ..] | [b'F', b'O', b'R', b'M', ..] | [0xFF, 0xE0..=0xFF, ..]
-        );
+        let known = matches!(start[first..], [b'f', b'L', b'a', b'C', ..] | [0xFF, 0xE0..=0xFF, ..]);
         ensure!(
             known || is_ogg,
             "it is not WAV, FLAC, AIFF, MP3 or Ogg Vorbis: it starts with \"{}\"",
@@ -65,7 +62,7 @@ impl Decoder {
             let format = Format::new(params.sample_rate.unwrap_or(0), channels)?;
             let codec = symphonia::default::get_codecs()
                 .make_audio_decoder(params, &AudioDecoderOptions::default())
-                .context("its codec is not PCM, FLAC, MP3 or Vorbis")?;
+                .context("its codec is not FLAC, MP3 or Vorbis")?;
             let (track, declared_frames) = (track.id, track.num_frames);
             let damage = unended.then_some("it has no last page");
             Ok((

@@ -129,7 +129,7 @@ fn detect(mut input: Input) -> Result<(Decoder, Format)> {
     }
     let start = input.peek(4)?;
     ensure!(!start.is_empty(), "it is empty");
-    if matches!(start, b"RIFF" | b"RIFX" | b"RF64" | b"BW64" | b"riff") {
+    if matches!(start, b"RIFF" | b"RIFX" | b"RF64" | b"BW64" | b"riff" | b"FORM") {
         wav::Decoder::open(input).map(|(decoder, format)| (Decoder::Wav(decoder), format))
     } else {
         compressed::Decoder::open(input).map(|(decoder, format)| (Decoder::Compressed(decoder), format))

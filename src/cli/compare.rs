@@ -80,13 +80,18 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
     };
     ensure!(arguments.atol >= 0.0 && arguments.rtol >= 0.0, "tolerances are zero or more");
     let executors = [Executor::new(native, backends[0])?, Executor::new(native, backends[1])?];
-    let mut inputs = arguments.inputs.as_deref().map_or_else(|| noise_for(&arguments.a, &arguments.shape), npy::load)?;
+    let mut inputs =
+        arguments.inputs.as_deref().map_or_else(|| noise_for(&arguments.a, &arguments.shape), npy::load)?;
     if !inputs.contains_key(CEILING_INPUT) {
         inputs = with_ceiling(inputs, Ceiling::DEFAULT);
     }
     let a = run_side(&arguments.a, &executors[0], &inputs, &arguments.tap)?;
     let path_b = arguments.b.as_deref().unwrap_or(&arguments.a);
-    let b = if npy::is_numpy(path_b)? { saved_side(path_b, &a)? } else { run_side(path_b, &executors[1], &inputs, &arguments.tap)? };
+    let b = if npy::is_numpy(path_b)? {
+        saved_side(path_b, &a)?
+    } else {
+        run_side(path_b, &executors[1], &inputs, &arguments.tap)?
+    };
 
     let tolerance = Tolerance { absolute: arguments.atol, relative: arguments.rtol };
     let rows = rows(&a.order, &a.outputs, &b.outputs, tolerance);
@@ -95,7 +100,9 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
         path.as_deref().map(|path| npy::save(path, tensors)).transpose()?;
     }
     let first_apart = rows.iter().find(|row| !row.agrees).map(|row| row.name.as_str());
-    let only_in = |own: &Side, other: &Side| own.order.iter().filter(|&name| !other.outputs.contains_key(name)).cloned().collect::<Vec<_>>();
+    let only_in = |own: &Side, other: &Side| {
+        own.order.iter().filter(|&name| !other.outputs.contains_key(name)).cloned().collect::<Vec<_>>()
+    };
     let unmatched = [only_in(&a, &b), only_in(&b, &a)];
     if arguments.json {
         let (ran_by, verdict) = ([&a.ran_by, &b.ran_by], Status::of(first_apart.is_none()));
@@ -103,13 +110,28 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
             "format": 1, "verdict": verdict, "ran_by": ran_by, "tolerance": tolerance, "first_apart": first_apart, "tensors": rows, "unmatched": unmatched,
         }))?;
     } else {
-        let mut lines = vec![format!("A: {} ({})", arguments.a.display(), a.ran_by), format!("B: {} ({})", path_b.display(), b.ran_by)];
+        let mut lines = vec![
+            format!("A: {} ({})", arguments.a.display(), a.ran_by),
+            format!("B: {} ({})", path_b.display(), b.ran_by),
+        ];
         lines.extend(arguments.inputs.is_none().then(|| "The inputs are seeded noise.".into()));
-        lines.extend(table([["", "tensor", "largest error", "error to signal", "values apart"].map(String::from)].into_iter().chain(rows.iter().map(cells))));
-        lines.extend(["A", "B"].iter().zip(&unmatched).filter_map(|(side, names)| Some(format!("Only in {side}: {} tensors, from {:?}", names.len(), names.first()?))));
-        lines.push(first_apart.map_or(format!("PASS ({} tensors agree)", rows.len()), |name| format!("FAIL they first part at {name:?}")));
+        lines.extend(table(
+            [["", "tensor", "largest error", "error to signal", "values apart"].map(String::from)]
+                .into_iter()
+                .chain(rows.iter().map(cells)),
+        ));
+        lines.extend(["A", "B"].iter().zip(&unmatched).filter_map(|(side, names)| {
+            Some(format!("Only in {side}: {} tensors, from {:?}", names.len(), names.first()?))
+        }));
+        lines.push(first_apart.map_or(format!("PASS ({} tensors agree)", rows.len()), |name| {
+            format!("FAIL they first part at {name:?}")
+        }));
         let errors: Option<Vec<f64>> = rows.iter().map(|row| row.largest_error).collect();
-        lines.extend(first_apart.and(errors).map(|errors| format!("--atol {:.2e} would pass", 1.01 * errors.into_iter().fold(0.0, f64::max))));
+        lines.extend(
+            first_apart
+                .and(errors)
+                .map(|errors| format!("--atol {:.2e} would pass", 1.01 * errors.into_iter().fold(0.0, f64::max))),
+        );
         console::print_lines(&lines)?;
     }
     Ok(if first_apart.is_none() { Outcome::Passed } else { Outcome::Failed })
@@ -117,8 +139,17 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
 
 fn cells(row: &Row) -> [String; 5] {
     let [a, b] = &row.shapes;
-    let largest = row.largest_error.map_or_else(|| if a == b { "not finite".into() } else { format!("shapes {a:?} and {b:?}") }, |error| format!("{error:.3e}"));
-    [Status::of(row.agrees).to_string(), row.name.clone(), largest, decibels(row.error_to_signal_db), row.values_apart.to_string()]
+    let largest = row.largest_error.map_or_else(
+        || if a == b { "not finite".into() } else { format!("shapes {a:?} and {b:?}") },
+        |error| format!("{error:.3e}"),
+    );
+    [
+        Status::of(row.agrees).to_string(),
+        row.name.clone(),
+        largest,
+        decibels(row.error_to_signal_db),
+        row.values_apart.to_string(),
+    ]
 }
 
 fn run_side(path: &Path, executor: &Executor, given: &Tensors, patterns: &[String]) -> Result<Side> {
@@ -132,13 +163,24 @@ fn run_side(path: &Path, executor: &Executor, given: &Tensors, patterns: &[Strin
         executor.open_model(model, sizing)?
     };
     let inputs = fit_inputs(&*runner, given)?;
-    let takes_inputs = |profile: &crate::runtime::profile::Profile| inputs.iter().all(|(name, value)| profile.admits(name, value.shape()));
+    let takes_inputs = |profile: &crate::runtime::profile::Profile| {
+        inputs.iter().all(|(name, value)| profile.admits(name, value.shape()))
+    };
     runner.select_profile(runner.profiles().iter().position(takes_inputs).unwrap_or(0))?;
     let names: Vec<String> = runner.outputs().iter().map(|output| output.name.clone()).collect();
-    let outputs = names.iter().cloned().zip(runner.run(&inputs).with_context(|| format!("cannot run {}", path.display()))?).collect();
+    let outputs = names
+        .iter()
+        .cloned()
+        .zip(runner.run(&inputs).with_context(|| format!("cannot run {}", path.display()))?)
+        .collect();
     let taps: std::collections::HashSet<String> = order.iter().cloned().collect();
     order.extend(names.into_iter().filter(|name| !taps.contains(name)));
-    Ok(Side { ran_by: [executor.name()].into_iter().chain(executor.take_notes()).collect::<Vec<_>>().join("; "), inputs, outputs, order })
+    Ok(Side {
+        ran_by: [executor.name()].into_iter().chain(executor.take_notes()).collect::<Vec<_>>().join("; "),
+        inputs,
+        outputs,
+        order,
+    })
 }
 
 /// An `.npy` has no names, and stands for the last output.
@@ -146,7 +188,12 @@ fn saved_side(path: &Path, a: &Side) -> Result<Side> {
     let mut outputs = npy::load(path)?;
     outputs.extend(a.order.last().cloned().zip(outputs.clone().remove("")));
     outputs.remove("");
-    Ok(Side { ran_by: "saved outputs".into(), inputs: Tensors::new(), order: outputs.keys().cloned().collect(), outputs })
+    Ok(Side {
+        ran_by: "saved outputs".into(),
+        inputs: Tensors::new(),
+        order: outputs.keys().cloned().collect(),
+        outputs,
+    })
 }
 
 fn noise_for(path: &Path, shapes: &[Shapes]) -> Result<Tensors> {
@@ -158,13 +205,29 @@ fn noise_for(path: &Path, shapes: &[Shapes]) -> Result<Tensors> {
     let mut tensors = Tensors::new();
     for (seed, input) in (0..).zip(inputs).filter(|(_, input)| input.name() != CEILING_INPUT) {
         let name = input.name();
-        ensure!(input.element_type().is_some_and(DataType::is_float), "input {name:?} is not float, so noise will not do; give --inputs FILE.npz");
+        ensure!(
+            input.element_type().is_some_and(DataType::is_float),
+            "input {name:?} is not float, so noise will not do; give --inputs FILE.npz"
+        );
         let declared = || input.dims()?.iter().map(Dim::fixed).collect();
         let promised = || contract?.sizes(name, Some(USUAL_LATENTS))?.into_iter().collect();
-        let shape: Vec<u64> = given.0.get(name).cloned().or_else(declared).or_else(promised).with_context(|| format!("input {name:?} has an open shape; give --shape or --inputs"))?;
-        let count = shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size)).filter(|&count| count <= 1 << 28);
-        let values = signals::gaussian(count.with_context(|| format!("input {name:?}: {shape:?} is past the limit of 2^28 values"))? as usize, seed);
-        tensors.insert(name.into(), Tensor::from_f32(&shape.iter().map(|&size| size as usize).collect::<Vec<_>>(), values)?);
+        let shape: Vec<u64> = given
+            .0
+            .get(name)
+            .cloned()
+            .or_else(declared)
+            .or_else(promised)
+            .with_context(|| format!("input {name:?} has an open shape; give --shape or --inputs"))?;
+        let count =
+            shape.iter().try_fold(1u64, |count, &size| count.checked_mul(size)).filter(|&count| count <= 1 << 28);
+        let values = signals::gaussian(
+            count.with_context(|| format!("input {name:?}: {shape:?} is past the limit of 2^28 values"))? as usize,
+            seed,
+        );
+        tensors.insert(
+            name.into(),
+            Tensor::from_f32(&shape.iter().map(|&size| size as usize).collect::<Vec<_>>(), values)?,
+        );
     }
     Ok(tensors)
 }

@@ -52,7 +52,9 @@ impl Rewrite {
             }
             lines.extend(edit(&mut model)?);
             if !self.tap.is_empty() {
-                lines.extend(taps::add(&mut model, &self.tap)?.iter().map(|name| format!("tap: added the output {name:?}")));
+                lines.extend(
+                    taps::add(&mut model, &self.tap)?.iter().map(|name| format!("tap: added the output {name:?}")),
+                );
             }
             anyhow::Ok(())
         };

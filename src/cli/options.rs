@@ -101,6 +101,9 @@ pub struct Building {
     /// The timing cache to read and update [default: timing.cache beside the plan]
     #[arg(long, value_name = "FILE", alias = "timingCacheFile")]
     timing_cache: Option<PathBuf>,
+    /// Streams for running branches side by side, which costs scratch memory
+    #[arg(long, value_name = "N", alias = "maxAuxStreams", default_value_t = 0)]
+    max_aux_streams: u8,
     /// Let float32 MatMul and Conv run in TF32
     #[arg(long)]
     tf32: bool,
@@ -135,6 +138,7 @@ impl Building {
             tf32: self.tf32,
             workspace_bytes: self.workspace,
             optimization_level: self.optimization_level,
+            max_aux_streams: self.max_aux_streams,
         };
         Builder { native, sm: self.sm.clone(), options, timing_cache: self.timing_cache.clone(), force: self.force }
     }

@@ -86,9 +86,11 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
     out.iter().try_for_each(|out| weights::applied(&model, &layers)?.save(out))?;
     program.iter().zip(emit_c).try_for_each(|(program, folder)| program.write(folder))?;
 
-    let mut ranked: Vec<(&str, &Effect)> = layers.iter().filter_map(|layer| Some((layer.name.as_str(), layer.audio.as_ref()?))).collect();
+    let mut ranked: Vec<(&str, &Effect)> =
+        layers.iter().filter_map(|layer| Some((layer.name.as_str(), layer.audio.as_ref()?))).collect();
     ranked.sort_by(|a, b| b.1.severity().total_cmp(&a.1.severity()));
-    let (functions, notes): (Vec<&str>, _) = (program.iter().flat_map(Program::functions).collect(), executor.take_notes());
+    let (functions, notes): (Vec<&str>, _) =
+        (program.iter().flat_map(Program::functions).collect(), executor.take_notes());
     if arguments.json {
         let ranking: Vec<&str> = ranked.iter().map(|(name, _)| *name).collect();
         return console::print_json(&serde_json::json!({
@@ -96,11 +98,21 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
         }));
     }
     let mut lines = layer_table(&layers);
-    lines.extend(effect.map(|effect| format!("Audio against the original, all layers together ({}): {effect}", executor.name())));
+    lines.extend(
+        effect.map(|effect| format!("Audio against the original, all layers together ({}): {effect}", executor.name())),
+    );
     lines.extend(notes.iter().map(|note| format!("Note: {note}")));
-    lines.extend((1..=MOST_RANKED).zip(ranked).map(|(place, (name, effect))| format!("Most sensitive {place}: {name} ({effect})")));
+    lines.extend(
+        (1..=MOST_RANKED)
+            .zip(ranked)
+            .map(|(place, (name, effect))| format!("Most sensitive {place}: {name} ({effect})")),
+    );
     lines.extend(out.iter().map(|out| format!("wrote {}", out.display())));
-    lines.extend(emit_c.iter().map(|folder| format!("wrote {} functions to {}", functions.len(), folder.join("pot5.c").display())));
+    lines.extend(
+        emit_c
+            .iter()
+            .map(|folder| format!("wrote {} functions to {}", functions.len(), folder.join("pot5.c").display())),
+    );
     console::print_lines(&lines)
 }
 
@@ -108,23 +120,49 @@ impl Arguments {
     fn inputs(&self, executor: &Executor) -> Result<Vec<Tensors>> {
         let mut sets: Vec<Tensors> = self.inputs.iter().map(|path| npy::load(path)).collect::<Result<_>>()?;
         if !self.wav.is_empty() {
-            let neighbour = files::name_of(&self.model).strip_prefix("dec").map(|rest| self.model.with_file_name(format!("enc{rest}")));
-            let encoder = self.encoder.clone().or(neighbour.filter(|path| path.exists())).context("--wav needs an encoder; pass --encoder, or give --inputs")?;
-            sets.extend(audio_error::encode(executor, &encoder, &self.wav, Conversion { gain_db: self.gain_db, downmix: self.downmix })?);
+            let neighbour = files::name_of(&self.model)
+                .strip_prefix("dec")
+                .map(|rest| self.model.with_file_name(format!("enc{rest}")));
+            let encoder = self
+                .encoder
+                .clone()
+                .or(neighbour.filter(|path| path.exists()))
+                .context("--wav needs an encoder; pass --encoder, or give --inputs")?;
+            sets.extend(audio_error::encode(
+                executor,
+                &encoder,
+                &self.wav,
+                Conversion { gain_db: self.gain_db, downmix: self.downmix },
+            )?);
         }
         Ok(sets)
     }
 }
 
 fn layer_table(layers: &[QuantisedLayer]) -> Vec<String> {
-    let head = ["layer", "shape", "bytes before", "after", "weight error", "forced +1", "audio error alone"].map(String::from);
+    let head =
+        ["layer", "shape", "bytes before", "after", "weight error", "forced +1", "audio error alone"].map(String::from);
     let rows = layers.iter().map(|layer| {
-        let (forced, audio) = (layer.forced_ones.map(|count| count.to_string()), layer.audio.as_ref().map(Effect::to_string));
+        let (forced, audio) =
+            (layer.forced_ones.map(|count| count.to_string()), layer.audio.as_ref().map(Effect::to_string));
         let [forced, audio] = [forced, audio].map(|cell| cell.unwrap_or("-".into()));
-        [layer.name.clone(), format!("{:?}", layer.shape), layer.original_bytes.to_string(), layer.bytes.to_string(), decibels(layer.weight_error_db), forced, audio]
+        [
+            layer.name.clone(),
+            format!("{:?}", layer.shape),
+            layer.original_bytes.to_string(),
+            layer.bytes.to_string(),
+            decibels(layer.weight_error_db),
+            forced,
+            audio,
+        ]
     });
     let total = |bytes: fn(&QuantisedLayer) -> u64| layers.iter().map(bytes).sum::<u64>();
     let mut lines = table([head].into_iter().chain(rows));
-    lines.push(format!("{} layers: {} bytes become {}", layers.len(), total(|layer| layer.original_bytes), total(|layer| layer.bytes)));
+    lines.push(format!(
+        "{} layers: {} bytes become {}",
+        layers.len(),
+        total(|layer| layer.original_bytes),
+        total(|layer| layer.bytes)
+    ));
     lines
 }

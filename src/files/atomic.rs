@@ -68,7 +68,11 @@ impl AtomicFile {
 
     pub fn commit(mut self) -> Result<()> {
         match &self.partial {
-            Some(partial) => self.file.sync_data().and_then(|()| fs::rename(&partial.0, &self.target)),
+            Some(partial) => {
+                // Without the sync, a power cut could leave neither the old content nor the new.
+                let synced = if self.target.exists() { self.file.sync_data() } else { Ok(()) };
+                synced.and_then(|()| fs::rename(&partial.0, &self.target))
+            }
             None => self.file.rewind().and_then(|()| {
                 io::copy(&mut self.file, &mut File::options().append(true).open(&self.target)?).map(drop)
             }),

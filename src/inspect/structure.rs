@@ -137,7 +137,8 @@ pub fn blocks(index: &Index) -> Vec<Block> {
 /// A Sub of two results of attention, as opposed to one in a shape computation.
 fn subtracts_heads(index: &Index, node: &Node) -> bool {
     let moves = ["Cast", "Identity", "Transpose", "Reshape", "Slice", "Split"];
-    let is_product = |input: &String| index.producer(index.source_through(input, &moves)).is_some_and(|source| source.is("MatMul"));
+    let is_product =
+        |input: &String| index.producer(index.source_through(input, &moves)).is_some_and(|source| source.is("MatMul"));
     node.is("Sub") && node.input.iter().all(is_product)
 }
 

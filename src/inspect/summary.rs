@@ -140,8 +140,7 @@ fn describe_tail(index: &Index, output: Option<&str>) -> Result<Tail> {
 
 fn graft(index: &Index) -> Option<Graft> {
     let record = Record::find(index.graph);
-    let limiter: Vec<&Node> =
-        index.graph.node.iter().filter(|node| node.is_in_limiter()).collect();
+    let limiter: Vec<&Node> = index.graph.node.iter().filter(|node| node.is_in_limiter()).collect();
     let ceiling_input = index.graph.fed_inputs().iter().any(|input| input.name() == CEILING_INPUT);
     // A limiter divides its ceiling by a peak, which PyTorch exports as a Reciprocal and a Mul.
     let numerator = |node: &&Node| match node.standard_op() {

@@ -59,7 +59,13 @@ impl<'a> Index<'a> {
             graph,
             producers: graph.node.iter().flat_map(|node| node.outputs().map(move |name| (name, node))).collect(),
             consumers,
-            declared: graph.input.iter().chain(&graph.value_info).chain(&graph.output).map(|info| (info.name(), info)).collect(),
+            declared: graph
+                .input
+                .iter()
+                .chain(&graph.value_info)
+                .chain(&graph.output)
+                .map(|info| (info.name(), info))
+                .collect(),
             initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
             outputs: graph.output.iter().map(|output| output.name()).collect(),
         }
@@ -146,8 +152,8 @@ impl<'a> Index<'a> {
             "Conv" | "ConvTranspose" => input(1),
             "Add" | "Sub" | "Mul" | "Div" => Some(input(0)?.max(input(1)?)),
             "MatMul" => input(0).zip(input(1)).filter(|&(a, b)| a.min(b) >= 2).map(|(a, b)| a.max(b)),
-            "Relu" | "LeakyRelu" | "Tanh" | "Sigmoid" | "Softmax" | "Clip" | "Cast" | "Identity" | "Dropout" | "Slice" | "Concat" | "Pad"
-            | "BatchNormalization" | "LayerNormalization" => input(0),
+            "Relu" | "LeakyRelu" | "Tanh" | "Sigmoid" | "Softmax" | "Clip" | "Cast" | "Identity" | "Dropout"
+            | "Slice" | "Concat" | "Pad" | "BatchNormalization" | "LayerNormalization" => input(0),
             _ => None,
         }
     }

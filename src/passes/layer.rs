@@ -15,7 +15,9 @@ pub struct Layer<'a> {
 impl<'a> Layer<'a> {
     pub fn of(index: &Index<'a>, node: &'a Node) -> Option<Self> {
         let weight_at = |position| {
-            let weight = index.constant(node.input_at(position)).filter(|weight| weight.element_type().is_float() && weight.tensor.element_type().is_float())?;
+            let weight = index
+                .constant(node.input_at(position))
+                .filter(|weight| weight.element_type().is_float() && weight.tensor.element_type().is_float())?;
             (weight.tensor.dims.len() >= 2 && weight.tensor.element_count() > Some(0)).then_some((position, weight))
         };
         let (position, weight) = match node.standard_op() {
@@ -56,17 +58,20 @@ impl<'a> Layer<'a> {
         let per_channel = |name: &str| {
             let constant = index.constant(name)?;
             let (dims, values) = (&constant.tensor.dims, constant.values().ok()?);
-            let fits = dims.len() <= 2 && (values.len() == 1 || values.len() == channels && dims.last() == Some(&(channels as i64)));
+            let fits = dims.len() <= 2
+                && (values.len() == 1 || values.len() == channels && dims.last() == Some(&(channels as i64)));
             fits.then(|| values.into_iter().cycle().take(channels).collect::<Vec<f64>>())
         };
         if self.node.is("MatMul") {
             let add = index.only_consumer(output).filter(|node| node.is("Add") && self.position == 1);
-            let added = add.and_then(|add| Some((add.input.iter().find_map(|name| per_channel(name))?, add.output_at(0))));
+            let added =
+                add.and_then(|add| Some((add.input.iter().find_map(|name| per_channel(name))?, add.output_at(0))));
             return Ok(added.unwrap_or((vec![0.0; channels], output)));
         }
         let bias = match self.node.input_at(2) {
             "" => vec![0.0; channels],
-            name => per_channel(name).with_context(|| format!("{}: expected one constant bias per channel", self.node.label()))?,
+            name => per_channel(name)
+                .with_context(|| format!("{}: expected one constant bias per channel", self.node.label()))?,
         };
         ensure!(bias.iter().all(|bias| bias.is_finite()), "{} has a bias that is not finite", self.node.label());
         let beta = f64::from(self.node.float("beta").unwrap_or(1.0));

@@ -175,9 +175,7 @@ impl<'a> Narrowing<'a> {
     }
 
     fn runs_narrow(&mut self, node: &'a Node) -> bool {
-        if node.is_in_limiter()
-            || node.input.iter().any(|input| self.protected.contains(input.as_str()))
-        {
+        if node.is_in_limiter() || node.input.iter().any(|input| self.protected.contains(input.as_str())) {
             self.protected.extend(node.outputs());
             return false;
         }

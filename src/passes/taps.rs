@@ -10,8 +10,13 @@ const PREFIX: &str = "tap:";
 pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[String]) -> Result<Vec<&'n Node>> {
     let globs: Vec<WildMatch> = patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
     for (glob, pattern) in globs.iter().zip(patterns) {
-        let examples = || nodes.clone().filter(|node| !node.is("Constant")).take(3).map(Node::display_name).collect::<Vec<_>>();
-        ensure!(nodes.clone().any(|node| glob.matches(node.display_name())), "{pattern:?} matches no node; names look like {:?}, and * matches anything", examples());
+        let examples =
+            || nodes.clone().filter(|node| !node.is("Constant")).take(3).map(Node::display_name).collect::<Vec<_>>();
+        ensure!(
+            nodes.clone().any(|node| glob.matches(node.display_name())),
+            "{pattern:?} matches no node; names look like {:?}, and * matches anything",
+            examples()
+        );
     }
     Ok(nodes.filter(|node| globs.iter().any(|glob| glob.matches(node.display_name()))).collect())
 }
@@ -21,8 +26,18 @@ pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[S
 pub fn add(model: &mut Model, patterns: &[String]) -> Result<Vec<String>> {
     let nodes = matching(model.graph.node.iter(), patterns)?;
     let outputs = nodes.into_iter().filter(|node| !node.is("Constant")).flat_map(|node| {
-        let name = move |position| format!("{PREFIX}{}{}", node.display_name(), if position == 0 { String::new() } else { format!(":{position}") });
-        node.output.iter().enumerate().filter(|(_, tensor)| !tensor.is_empty()).map(move |(position, tensor)| (name(position), tensor.clone()))
+        let name = move |position| {
+            format!(
+                "{PREFIX}{}{}",
+                node.display_name(),
+                if position == 0 { String::new() } else { format!(":{position}") }
+            )
+        };
+        node.output
+            .iter()
+            .enumerate()
+            .filter(|(_, tensor)| !tensor.is_empty())
+            .map(move |(position, tensor)| (name(position), tensor.clone()))
     });
     let taps: Vec<(String, String)> = outputs.collect();
     expose(model, &taps)
@@ -33,7 +48,8 @@ pub fn expose(model: &mut Model, taps: &[(String, String)]) -> Result<Vec<String
     let (types, index, mut patch) = (Types::infer(&model.graph), Index::new(&model.graph), Patch::new(model, ""));
     let mut names = Vec::new();
     for (name, tensor) in taps {
-        let exact = types.of(tensor).filter(|data_type| [DataType::I32, DataType::I64, DataType::BOOL].contains(data_type));
+        let exact =
+            types.of(tensor).filter(|data_type| [DataType::I32, DataType::I64, DataType::BOOL].contains(data_type));
         let (name, data_type) = (patch.fresh(name), exact.unwrap_or(DataType::F32));
         let value = patch.cast(tensor, data_type);
         patch.bind(&value, &name);

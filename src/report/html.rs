@@ -136,7 +136,7 @@ fn trace_plots(trace: &Trace) -> Markup {
     };
     html! {
         (figure(&format!("Limiter gain: {}", trace.case), "seconds", "dB", &line(&trace.gain_db, 0)))
-        (figure("Distance from the float64 reference (rounding alone gives 0.5)", "seconds", "LSB", &line(&trace.error_lsb, 1)))
+        (figure("Error against float64 (rounding gives 0.5)", "seconds", "LSB", &line(&trace.error_lsb, 1)))
     }
 }
 

@@ -29,11 +29,21 @@ pub fn rows(order: &[String], a: &Tensors, b: &Tensors, tolerance: Tolerance) ->
 }
 
 fn row(name: &str, a: &Tensor, b: &Tensor, tolerance: Tolerance) -> Row {
-    let mut row = Row { name: name.into(), agrees: false, shapes: [a, b].map(|side| side.shape().into()), largest_error: None, error_to_signal_db: None, values_apart: 0 };
+    let mut row = Row {
+        name: name.into(),
+        agrees: false,
+        shapes: [a, b].map(|side| side.shape().into()),
+        largest_error: None,
+        error_to_signal_db: None,
+        values_apart: 0,
+    };
     if a.shape() == b.shape() {
         // Masks hold infinities, which agree with themselves.
-        let (a, b): (Vec<f64>, Vec<f64>) = a.to_f64().into_iter().zip(b.to_f64()).filter(|(a, b)| a.is_finite() || a != b).unzip();
-        let agree = |(a, b): &(&f64, &f64)| a.is_finite() && (*a - *b).abs() <= tolerance.absolute + tolerance.relative * a.abs();
+        let (a, b): (Vec<f64>, Vec<f64>) =
+            a.to_f64().into_iter().zip(b.to_f64()).filter(|(a, b)| a.is_finite() || a != b).unzip();
+        let agree = |(a, b): &(&f64, &f64)| {
+            a.is_finite() && (*a - *b).abs() <= tolerance.absolute + tolerance.relative * a.abs()
+        };
         let distance = Distance::between(&a, &b);
         row.values_apart = distance.count - a.iter().zip(&b).filter(agree).count() as u64;
         row.agrees = row.values_apart == 0;

@@ -25,7 +25,10 @@ pub enum Effect {
     /// None if the output did not change at all.
     ErrorToSignalDb(Option<f64>),
     /// Samples no longer line up, so there is no error to state.
-    LengthChanged { from: Vec<usize>, to: Vec<usize> },
+    LengthChanged {
+        from: Vec<usize>,
+        to: Vec<usize>,
+    },
     NotFinite,
 }
 
@@ -50,10 +53,13 @@ impl fmt::Display for Effect {
 /// The latents of each file's first window.
 pub fn encode(executor: &Executor, encoder: &Path, wavs: &[PathBuf], conversion: Conversion) -> Result<Vec<Tensors>> {
     let codec = Codec::default();
-    let mut encoder = executor.open(encoder, Sizing::Latents { steps: codec.samples_per_latent, window: codec.window })?;
+    let mut encoder =
+        executor.open(encoder, Sizing::Latents { steps: codec.samples_per_latent, window: codec.window })?;
     let one = |path: &PathBuf| {
-        let (audio, _) = audio::spool_for_codec(Reader::open(path)?, Format::new(DEFAULT_RATE, codec.channels)?, conversion)?;
-        let start = Spool::holding(codec.channels, &audio.read(0..audio.rows().min(codec.window * codec.samples_per_latent))?)?;
+        let (audio, _) =
+            audio::spool_for_codec(Reader::open(path)?, Format::new(DEFAULT_RATE, codec.channels)?, conversion)?;
+        let start =
+            Spool::holding(codec.channels, &audio.read(0..audio.rows().min(codec.window * codec.samples_per_latent))?)?;
         let latent = codec.encode(&mut *encoder, &start, Chunking::Windows)?;
         Ok(Tensors::from([(String::new(), latent_window(&latent, &Window::whole(latent.rows()))?)]))
     };
@@ -83,10 +89,16 @@ impl<'a> Rig<'a> {
         let inputs = inputs.into_iter().map(|inputs| with_ceiling(inputs, Ceiling::OFF)).collect();
         let mut rig = Self { executor, model, inputs, original: Vec::new() };
         rig.original = rig.first_outputs(rig.model.clone())?;
-        ensure!(rig.original.iter().flat_map(Tensor::to_f64).any(|value| value != 0.0), "the model's output is silent on these inputs");
+        ensure!(
+            rig.original.iter().flat_map(Tensor::to_f64).any(|value| value != 0.0),
+            "the model's output is silent on these inputs"
+        );
         if rig.model.graph.all_nodes().any(|node| node.is_random()) {
             let again = rig.first_outputs(rig.model.clone())?;
-            ensure!(again == rig.original, "the model's output is random, so no error can be measured; set its noise inputs to 0");
+            ensure!(
+                again == rig.original,
+                "the model's output is random, so no error can be measured; set its noise inputs to 0"
+            );
         }
         Ok(rig)
     }
@@ -99,7 +111,10 @@ impl<'a> Rig<'a> {
 
     fn first_outputs(&self, model: Model) -> Result<Vec<Tensor>> {
         let mut first = Vec::new();
-        self.run(model, |outputs| outputs.into_iter().next().map(|output| first.push(output)).context("the model has no output")).map(|()| first)
+        self.run(model, |outputs| {
+            outputs.into_iter().next().map(|output| first.push(output)).context("the model has no output")
+        })
+        .map(|()| first)
     }
 
     pub fn effect_of(&self, layers: &[QuantisedLayer]) -> Result<Effect> {
@@ -110,6 +125,10 @@ impl<'a> Rig<'a> {
             }
             distance.add(original.to_f64(), quantised.to_f64());
         }
-        Ok(if distance.largest.is_finite() { Effect::ErrorToSignalDb(finite(distance.error_to_signal_db())) } else { Effect::NotFinite })
+        Ok(if distance.largest.is_finite() {
+            Effect::ErrorToSignalDb(finite(distance.error_to_signal_db()))
+        } else {
+            Effect::NotFinite
+        })
     }
 }

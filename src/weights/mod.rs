@@ -47,7 +47,11 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
     opset::require_supported(model)?;
     let index = Index::new(&model.graph);
     let candidates = model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::of(&index, node).is_some());
-    let nodes = if patterns.is_empty() { candidates.collect() } else { taps::matching(candidates, patterns).context("--layers")? };
+    let nodes = if patterns.is_empty() {
+        candidates.collect()
+    } else {
+        taps::matching(candidates, patterns).context("--layers")?
+    };
     ensure!(!nodes.is_empty(), "the model has no MatMul, Gemm or Conv with constant float weights");
     let one = |layer: Layer| {
         let name = layer.node.display_name();
@@ -58,7 +62,8 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
             operator: layer.node.op_type().into(),
             shape: layer.dims().into(),
             original_bytes: layer.weight.tensor.element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
-            bytes: (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len()) + 4 * weights.scales.len()) as u64,
+            bytes: (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len())
+                + 4 * weights.scales.len()) as u64,
             weight_error_db: finite(error.error_to_signal_db()),
             forced_ones: weights.packed.as_ref().map(|packed| packed.forced_ones),
             audio: None,
@@ -71,7 +76,10 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
 
 impl QuantisedLayer {
     fn find<'a>(&self, index: &Index<'a>) -> Result<Layer<'a>> {
-        index.producer(&self.output).and_then(|node| Layer::of(index, node)).with_context(|| format!("the layer {:?} is not in the graph", self.name))
+        index
+            .producer(&self.output)
+            .and_then(|node| Layer::of(index, node))
+            .with_context(|| format!("the layer {:?} is not in the graph", self.name))
     }
 }
 
@@ -85,10 +93,17 @@ pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
     for quantised in layers {
         let (layer, Quantised { data_type, codes, scales, packed }) = (quantised.find(&index)?, &quantised.weights);
         patch.set_prefix(&format!("{}/", quantised.name));
-        let codes = patch.constant("codes", TensorProto { raw_data: Some(codes.clone()), ..TensorProto::from_bytes(*data_type, layer.dims(), Vec::new()) });
+        let codes = patch.constant(
+            "codes",
+            TensorProto {
+                raw_data: Some(codes.clone()),
+                ..TensorProto::from_bytes(*data_type, layer.dims(), Vec::new())
+            },
+        );
         let scale_dims: &[i64] = if packed.is_some() { &[] } else { &[scales.len() as i64] };
         let scales = patch.constant("scales", TensorProto::from_f32(scale_dims, scales));
-        let mut weights = patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
+        let mut weights =
+            patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
         if layer.weight.element_type() != DataType::F32 {
             weights = patch.cast(&weights, layer.weight.element_type());
         }

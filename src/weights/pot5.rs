@@ -90,7 +90,8 @@ pub fn unpack(bytes: &[u8], stream: usize) -> Vec<i8> {
     let (mut levels, mut end) = (Vec::new(), stream);
     for code in bytes.iter().map(|byte| [byte >> 4, byte & 15]) {
         for code in code {
-            levels.extend(std::iter::repeat_n(0, usize::from(code >> 2)).chain([[1, 8, -1, -8][usize::from(code & 3)]]));
+            levels
+                .extend(std::iter::repeat_n(0, usize::from(code >> 2)).chain([[1, 8, -1, -8][usize::from(code & 3)]]));
         }
         if levels.len() >= end {
             levels.truncate(end);

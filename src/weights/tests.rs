@@ -10,14 +10,20 @@ use proptest::prelude::*;
 #[test]
 fn the_packed_form_is_as_specified() {
     // Two zeros and -8, then +1, then three trailing zeros; the second row starts on a new byte.
-    assert_eq!(pot5::pack(&[0, 0, -8, 1, 0, 0, 0, 8, 0, 0, 0, 0, -1, 0], 7), [0b1011_0000, 0b1100_0000, 0b0001_1100, 0b0010_0100]);
+    assert_eq!(
+        pot5::pack(&[0, 0, -8, 1, 0, 0, 0, 8, 0, 0, 0, 0, -1, 0], 7),
+        [0b1011_0000, 0b1100_0000, 0b0001_1100, 0b0010_0100]
+    );
 }
 
 #[test]
 fn e4m3_rounds_to_nearest_even_and_saturates() {
     for code in 0..0x7E {
         let (low, high) = (f64::from(from_e4m3(code)), f64::from(from_e4m3(code + 1)));
-        assert_eq!([low, -low, 0.51 * low + 0.49 * high, 0.5 * (low + high)].map(to_e4m3), [code, code | 0x80, code, code + code % 2]);
+        assert_eq!(
+            [low, -low, 0.51 * low + 0.49 * high, 0.5 * (low + high)].map(to_e4m3),
+            [code, code | 0x80, code, code + code % 2]
+        );
     }
     assert_eq!((from_e4m3(to_e4m3(1e9)), from_e4m3(1), from_e4m3(0x38)), (448.0, 1.0 / 512.0, 1.0));
 }
@@ -26,7 +32,8 @@ fn e4m3_rounds_to_nearest_even_and_saturates() {
 fn the_scale_is_as_good_as_an_exhaustive_search_finds() {
     for (count, power) in [(2000, 1), (2000, 3), (2000, 5), (70_000, 3)] {
         let weights: Vec<f32> = gaussian(count, 7).iter().map(|value| value.powi(power)).collect();
-        let best = (0..1000).map(|step| pot5::fit(&weights, 100, 0.01 * 1.008f32.powi(step)).0).fold(f64::MAX, f64::min);
+        let best =
+            (0..1000).map(|step| pot5::fit(&weights, 100, 0.01 * 1.008f32.powi(step)).0).fold(f64::MAX, f64::min);
         assert!(pot5::fit(&weights, 100, pot5::best_scale(&weights, 100)).0 < 1.003 * best, "{count} {power}");
     }
 }
@@ -34,10 +41,11 @@ fn the_scale_is_as_good_as_an_exhaustive_search_finds() {
 #[test]
 fn the_graph_the_packed_bytes_and_the_reported_error_describe_the_same_weights() {
     let values: Vec<f32> = gaussian(24 * 10, 1).iter().map(|value| value.powi(5)).collect();
-    let source = model(17, vec![binding("x", DataType::F32, &[24, 24])], binding("y", DataType::F32, &[24, 10]), |patch| {
-        let weights = patch.constant("w", TensorProto::from_f32(&[24, 10], &values));
-        patch.op("MatMul", &["x", &weights])
-    });
+    let source =
+        model(17, vec![binding("x", DataType::F32, &[24, 24])], binding("y", DataType::F32, &[24, 10]), |patch| {
+            let weights = patch.constant("w", TensorProto::from_f32(&[24, 10], &values));
+            patch.op("MatMul", &["x", &weights])
+        });
     let identity = Tensor::F32(ndarray::Array2::eye(24).into_dyn());
     for (tier, most_db) in [(Tier::Int8, -40.0), (Tier::Fp8, -28.0), (Tier::Pot5, -5.0)] {
         let layers = quantise(&source, tier, &[]).unwrap();
@@ -45,7 +53,10 @@ fn the_graph_the_packed_bytes_and_the_reported_error_describe_the_same_weights()
         let error = Distance::between(&values, &in_graph.to_f64()).error_to_signal_db();
         assert!(error < most_db && (error - layers[0].weight_error_db.unwrap()).abs() < 1e-9, "{tier:?}: {error}");
         if let Some(packed) = &layers[0].weights.packed {
-            let unpacked: Vec<f32> = pot5::unpack(&packed.bytes, 24).iter().map(|&level| f32::from(level) * layers[0].weights.scales[0]).collect();
+            let unpacked: Vec<f32> = pot5::unpack(&packed.bytes, 24)
+                .iter()
+                .map(|&level| f32::from(level) * layers[0].weights.scales[0])
+                .collect();
             assert!(packed.forced_ones > 10 && unpacked == interleaved(&in_graph));
         }
     }
@@ -53,7 +64,8 @@ fn the_graph_the_packed_bytes_and_the_reported_error_describe_the_same_weights()
 
 #[test]
 fn the_limiter_is_never_quantised() {
-    let (mut model, user_limiter) = (stand_in("same-s/dec_bf16"), Model::load(&in_repository("limiter/exported.onnx")).ok());
+    let (mut model, user_limiter) =
+        (stand_in("same-s/dec_bf16"), Model::load(&in_repository("limiter/exported.onnx")).ok());
     graft::apply(&mut model, &graft::Options { user_limiter, ..Default::default() }).unwrap();
     let layers = quantise(&model, Tier::Int8, &["*Conv".into()]).unwrap();
     assert_eq!(layers.iter().map(|layer| layer.name.as_str()).collect::<Vec<_>>(), ["/leave/Conv"]);

@@ -42,7 +42,9 @@ impl Tier {
         let weights = layer.weight.values()?;
         ensure!(weights.iter().all(|&weight| (weight as f32).is_finite()), "its weights hold NaN or infinity");
         let quantised = match self {
-            Self::Int8 => per_channel(layer, &weights, DataType::I8, 127.0, |value| value.round_ties_even().clamp(-127.0, 127.0) as i8 as u8),
+            Self::Int8 => per_channel(layer, &weights, DataType::I8, 127.0, |value| {
+                value.round_ties_even().clamp(-127.0, 127.0) as i8 as u8
+            }),
             Self::Fp8 => per_channel(layer, &weights, DataType::FP8, FP8_LARGEST, to_e4m3),
             Self::Pot5 => five_levels(layer, &weights),
         };
@@ -62,7 +64,12 @@ fn per_channel(layer: &Layer, weights: &[f64], data_type: DataType, largest: f64
     weights.iter().enumerate().for_each(|(at, weight)| peaks[channel_of(at)] = peaks[channel_of(at)].max(weight.abs()));
     // TensorRT refuses a scale of zero.
     let scales: Vec<f32> = peaks.iter().map(|peak| ((peak / largest) as f32).max(f32::MIN_POSITIVE)).collect();
-    let codes = weights.iter().enumerate().map(|(at, weight)| encode(weight / f64::from(scales[channel_of(at)]))).collect::<Vec<u8>>().into();
+    let codes = weights
+        .iter()
+        .enumerate()
+        .map(|(at, weight)| encode(weight / f64::from(scales[channel_of(at)])))
+        .collect::<Vec<u8>>()
+        .into();
     Quantised { data_type, codes, scales, packed: None }
 }
 
@@ -70,7 +77,8 @@ fn five_levels(layer: &Layer, weights: &[f64]) -> Quantised {
     // The packed form runs output channel by output channel.
     let (channels, per_channel) = (layer.channels(), weights.len() / layer.channels());
     let inner = layer.dims()[layer.output_axis + 1..].iter().product::<i64>() as usize;
-    let stored_at = |at: usize| (at % per_channel / inner * channels + at / per_channel) * inner + at % per_channel % inner;
+    let stored_at =
+        |at: usize| (at % per_channel / inner * channels + at / per_channel) * inner + at % per_channel % inner;
     let ordered: Vec<f32> = (0..weights.len()).map(|at| weights[stored_at(at)] as f32).collect();
     let stream = if layer.node.is("Conv") { weights.len() } else { per_channel };
 

@@ -5,7 +5,10 @@ use anyhow::{Result, bail, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
+    /// Eight bits are unsigned, and wider samples signed.
     Integer,
+    /// AIFF's eight bits.
+    SignedByte,
     /// 24 bits at the bottom of four bytes, as ALSA records them.
     LowAligned24,
     Float,
@@ -56,6 +59,32 @@ impl Encoding {
         Ok((Self { kind, sample_bytes, big_endian }, format))
     }
 
+    /// From the `COMM` chunk of AIFF or AIFC.
+    pub fn parse_aiff(chunk: &[u8]) -> Result<(Self, Format)> {
+        ensure!(chunk.len() >= 18, "its COMM chunk has {} bytes, and needs 18", chunk.len());
+        let field = |at: usize, width: usize| unsigned(&chunk[at..at + width], true);
+        // An 80-bit float: a biased exponent, and a mantissa with its leading one.
+        let rate = field(10, 8) as f64 * 2f64.powi(field(8, 2) as i32 - 16383 - 63);
+        let (bits, compression) = (field(6, 2) as usize, chunk.get(18..22).unwrap_or(b"NONE").to_ascii_lowercase());
+        let (kind, sample_bytes) = match (&compression[..], bits) {
+            (b"none" | b"twos" | b"sowt", 1..=8) => (Kind::SignedByte, 1),
+            (b"none" | b"twos" | b"sowt" | b"in24" | b"in32", 9..=32) => (Kind::Integer, bits.div_ceil(8)),
+            (b"raw ", _) => (Kind::Integer, 1),
+            (b"fl32", _) => (Kind::Float, 4),
+            (b"fl64", _) => (Kind::Float, 8),
+            (b"alaw", _) => (Kind::ALaw, 1),
+            (b"ulaw", _) => (Kind::MuLaw, 1),
+            _ => bail!(
+                "its encoding (\"{}\", {bits} bits) is not PCM, float, A-law or µ-law",
+                compression.escape_ascii()
+            ),
+        };
+        Ok((
+            Self { kind, sample_bytes, big_endian: compression != b"sowt" },
+            Format::new(rate.round() as u32, field(0, 2) as usize)?,
+        ))
+    }
+
     /// Appends the samples in `bytes`, which may be reordered.
     pub fn decode(self, bytes: &mut [u8], out: &mut Vec<f32>) {
         fn each<const N: usize>(bytes: &[u8], out: &mut Vec<f32>, sample: impl Fn([u8; N]) -> f32) {
@@ -71,6 +100,7 @@ impl Encoding {
             (Kind::ALaw, _) => each(bytes, out, |[code]| a_law(code) as f32 / 32768.0),
             (Kind::MuLaw, _) => each(bytes, out, |[code]| mu_law(code) as f32 / 32768.0),
             (Kind::LowAligned24, _) => each(bytes, out, |[a, b, c, _]| top_aligned(i32::from_le_bytes([0, a, b, c]))),
+            (Kind::SignedByte, _) => each(bytes, out, |[sample]| f32::from(sample as i8) / 128.0),
             (Kind::Integer, 1) => each(bytes, out, |[offset]| (f32::from(offset) - 128.0) / 128.0),
             (Kind::Integer, 2) => each(bytes, out, |sample| f32::from(i16::from_le_bytes(sample)) / 32768.0),
             (Kind::Integer, 3) => each(bytes, out, |[a, b, c]| top_aligned(i32::from_le_bytes([0, a, b, c]))),

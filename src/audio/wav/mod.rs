@@ -1,7 +1,7 @@
-//! A chunk walker for RIFF, RIFX, RF64 and Wave64.
+//! A chunk walker for RIFF, RIFX, RF64, Wave64 and AIFF.
 //!
-//! `hound` and `symphonia` each misread some common forms without an error, so WAV input is read
-//! here. Nothing is allocated from a declared length.
+//! `hound` and `symphonia` each misread some common forms without an error, and refuse files that
+//! are cut short, so uncompressed input is read here. Nothing is allocated from a declared length.
 
 mod encoding;
 
@@ -63,19 +63,28 @@ pub struct Decoder {
 impl Decoder {
     pub fn open(mut input: Input) -> Result<(Self, Format)> {
         let magic = input.peek(4)?;
-        let framing = Framing { big_endian: magic == b"RIFX", wave64: magic == b"riff" };
+        let framing = Framing { big_endian: magic == b"RIFX" || magic == b"FORM", wave64: magic == b"riff" };
         let (form_at, first_chunk) = if framing.wave64 { (24, 40) } else { (8, 12) };
         let form = input.peek(first_chunk)?.get(form_at..form_at + 4).context("it ends inside its header")?;
-        ensure!(form.eq_ignore_ascii_case(b"WAVE"), "it is a RIFF file of type \"{}\", not WAVE", form.escape_ascii());
+        ensure!(
+            matches!(form, b"WAVE" | b"wave" | b"AIFF" | b"AIFC"),
+            "its type is \"{}\", not WAVE or AIFF",
+            form.escape_ascii()
+        );
         input.skip(first_chunk as u64)?;
 
         let (mut described, mut long_size, mut early_data) = (None, None, None);
         for _ in 0..MAX_CHUNKS {
-            let Some((name, mut size)) = framing.header(input.peek(framing.header_bytes())?) else {
+            let Some((mut name, mut size)) = framing.header(input.peek(framing.header_bytes())?) else {
                 bail!("it ends inside its header, with no {} chunk", if described.is_some() { "data" } else { "fmt" });
             };
             input.skip(framing.header_bytes() as u64)?;
-            if &name == b"data" {
+            if &name == b"SSND" {
+                // AIFF's audio follows an offset, a block size, and as many bytes as the offset says.
+                let before = 8 + unsigned(input.peek(4)?, true);
+                input.skip(before)?;
+                (name, size) = (*b"data", if size == u64::from(u32::MAX) { size } else { size.saturating_sub(before) });
+            } else if &name == b"data" {
                 size = long_size.filter(|_| size == u64::from(u32::MAX)).unwrap_or(size);
             }
             match (&name, described) {
@@ -95,6 +104,7 @@ impl Decoder {
                     );
                     match &name {
                         b"fmt " => described = Some(Encoding::parse(&start, framing.big_endian)?),
+                        b"COMM" if framing.big_endian => described = Some(Encoding::parse_aiff(&start)?),
                         b"ds64" => long_size = start.get(8..16).map(|size| unsigned(size, false)),
                         _ => {}
                     }
@@ -120,7 +130,7 @@ impl Decoder {
         size: u64,
     ) -> Result<(Self, Format)> {
         // What ffmpeg, sox and arecord write when they cannot go back to fill the length in.
-        let placeholder = matches!(size, 0x7FFF_0000..=0x8000_0000 | 0xFFFF_FFFF | 0x7FFF_FFFF_FFFF_0000..);
+        let placeholder = matches!(size, 0x7EFF_0000..=0x8000_0000 | 0xFFFF_FFFF | 0x7FFF_FFFF_FFFF_0000..);
         let really_that_long =
             input.remaining.is_some_and(|remaining| (size..size.saturating_add(1 << 20)).contains(&remaining));
         let declared_bytes = Some(size).filter(|_| !placeholder || really_that_long);

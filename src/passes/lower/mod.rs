@@ -29,7 +29,12 @@ const MICROSOFT: &str = "com.microsoft";
 const TABLE: &[Lowering] = &[
     Lowering { domain: "samel", op_type: "diff_attn_swa", inputs: 3..=3, body: attention::body },
     Lowering { domain: MICROSOFT, op_type: "SkipLayerNormalization", inputs: 3..=5, body: norms::skip },
-    Lowering { domain: MICROSOFT, op_type: "SkipSimplifiedLayerNormalization", inputs: 3..=4, body: norms::skip_simplified },
+    Lowering {
+        domain: MICROSOFT,
+        op_type: "SkipSimplifiedLayerNormalization",
+        inputs: 3..=4,
+        body: norms::skip_simplified,
+    },
     Lowering { domain: MICROSOFT, op_type: "SimplifiedLayerNormalization", inputs: 2..=2, body: norms::simplified },
     // ONNX Runtime registers this one in the standard domain, though the standard does not have it.
     Lowering { domain: "", op_type: "SimplifiedLayerNormalization", inputs: 2..=2, body: norms::simplified },

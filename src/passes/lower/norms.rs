@@ -17,7 +17,8 @@ pub(super) fn skip_simplified(site: &mut Site) -> Result<Vec<String>> {
 /// Returns the output, the mean, the inverse deviation and the residual sum.
 fn with_skip(site: &mut Site, centres: bool) -> Result<Vec<String>> {
     let [input, skip, gamma] = [0, 1, 2].map(|position| site.float32_input(position).unwrap_or_default());
-    let (beta, bias) = if centres { (site.float32_input(3), site.float32_input(4)) } else { (None, site.float32_input(3)) };
+    let (beta, bias) =
+        if centres { (site.float32_input(3), site.float32_input(4)) } else { (None, site.float32_input(3)) };
     let (epsilon, patch) = (site.node.float("epsilon").unwrap_or(1e-12), &mut *site.patch);
     let mut sum = patch.op("Add", &[&input, &skip]);
     if let Some(bias) = bias {
@@ -41,7 +42,8 @@ fn with_skip(site: &mut Site, centres: bool) -> Result<Vec<String>> {
 /// `SimplifiedLayerNormalization`: returns the output and the inverse deviation.
 pub(super) fn simplified(site: &mut Site) -> Result<Vec<String>> {
     let [input, scale] = [0, 1].map(|position| site.float32_input(position).unwrap_or_default());
-    let (axis, epsilon, patch) = (site.node.int("axis").unwrap_or(-1), site.node.float("epsilon").unwrap_or(1e-5), &mut *site.patch);
+    let (axis, epsilon, patch) =
+        (site.node.int("axis").unwrap_or(-1), site.node.float("epsilon").unwrap_or(1e-5), &mut *site.patch);
     ensure!((-64..64).contains(&axis), "expected an axis from -64 to 63, found {axis}");
     let inverse = if axis < 0 {
         inverse_deviation(patch, &input, &(axis..0).collect::<Vec<_>>(), epsilon)
@@ -71,7 +73,11 @@ impl Site<'_> {
     /// None for an omitted input.
     pub(super) fn float32_input(&mut self, position: usize) -> Option<String> {
         let name = Some(self.node.input_at(position)).filter(|name| !name.is_empty())?;
-        Some(if self.types.of(name) == Some(DataType::F32) { name.into() } else { self.patch.cast(name, DataType::F32) })
+        Some(if self.types.of(name) == Some(DataType::F32) {
+            name.into()
+        } else {
+            self.patch.cast(name, DataType::F32)
+        })
     }
 
     /// A float32 result in the type of an input.

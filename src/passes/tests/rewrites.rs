@@ -14,22 +14,40 @@ fn assert_same_outputs(original: &Model, rewritten: &Model, inputs: &Tensors) {
     let [wanted, found] = [original, rewritten].map(|model| open(model).run(inputs).unwrap());
     for ((wanted, found), output) in wanted.iter().zip(&found).zip(&original.graph.output) {
         let error = Distance::between(&wanted.to_f64(), &found.to_f64()).largest;
-        assert!(wanted.shape() == found.shape() && error < 1e-5, "{} of {:?}: {error}", output.name(), original.graph.node[0]);
+        assert!(
+            wanted.shape() == found.shape() && error < 1e-5,
+            "{} of {:?}: {error}",
+            output.name(),
+            original.graph.node[0]
+        );
     }
 }
 
 /// One custom node on `x` and, if it has a skip, `skip`. `present` says which of its weights it has.
 fn norm(op_type: &str, opset: i64, present: &[bool], outputs: &[&str], axis: Option<i64>) -> Model {
     let (has_skip, sizes) = (op_type.starts_with("Skip"), [2, 3, 16]);
-    let mut model = Model::blank("norm", opset, ["x", "skip"][..=usize::from(has_skip)].iter().map(|name| binding(name, DataType::F32, &sizes)).collect());
+    let mut model = Model::blank(
+        "norm",
+        opset,
+        ["x", "skip"][..=usize::from(has_skip)].iter().map(|name| binding(name, DataType::F32, &sizes)).collect(),
+    );
     model.header.opset_import.push(Opset { domain: Some("com.microsoft".into()), version: Some(1) });
     let mut patch = Patch::new(&model, "");
     let mut input: Vec<String> = model.graph.input.iter().map(|input| input.name().into()).collect();
     let dims = if axis.is_some() { &sizes[1..] } else { &sizes[2..] };
-    input.extend(present.iter().map(|&present| if present { weights(&mut patch, dims, |value| value) } else { String::new() }));
-    let attribute = [Attribute::float("epsilon", 1e-3)].into_iter().chain(axis.map(|axis| Attribute::int("axis", axis))).collect();
-    patch.nodes.push(Node { input, attribute, domain: has_skip.then(|| "com.microsoft".into()), ..Node::new(op_type, "norm", &[], outputs) });
-    patch.outputs = outputs.iter().filter(|name| !name.is_empty()).map(|name| binding(name, DataType::F32, &[-1; 3])).collect();
+    input.extend(
+        present.iter().map(|&present| if present { weights(&mut patch, dims, |value| value) } else { String::new() }),
+    );
+    let attribute =
+        [Attribute::float("epsilon", 1e-3)].into_iter().chain(axis.map(|axis| Attribute::int("axis", axis))).collect();
+    patch.nodes.push(Node {
+        input,
+        attribute,
+        domain: has_skip.then(|| "com.microsoft".into()),
+        ..Node::new(op_type, "norm", &[], outputs)
+    });
+    patch.outputs =
+        outputs.iter().filter(|name| !name.is_empty()).map(|name| binding(name, DataType::F32, &[-1; 3])).collect();
     patch.apply(&mut model).unwrap();
     model
 }
@@ -62,8 +80,14 @@ fn a_lowering_prunes_unused_results_and_refuses_a_node_it_cannot_serve() {
     let mut lean = norm("SkipSimplifiedLayerNormalization", 17, &[true], &["y"], None);
     lower::apply(&mut lean).unwrap();
     assert_eq!(lean.graph.node.iter().filter(|node| node.is("ReduceMean")).count(), 1);
-    assert_refused(lower::apply(&mut norm("SimplifiedLayerNormalization", 17, &[true], &["y", "", "third"], None)), &["\"norm\"", "output 2", "only 2"]);
-    assert_refused(lower::apply(&mut norm("SkipLayerNormalization", 17, &[false, true], &["y"], None)), &["none at position 2"]);
+    assert_refused(
+        lower::apply(&mut norm("SimplifiedLayerNormalization", 17, &[true], &["y", "", "third"], None)),
+        &["\"norm\"", "output 2", "only 2"],
+    );
+    assert_refused(
+        lower::apply(&mut norm("SkipLayerNormalization", 17, &[false, true], &["y"], None)),
+        &["none at position 2"],
+    );
 }
 
 fn with_batchnorm(input: &[i64], layer: fn(&mut Patch) -> String) -> Model {
@@ -79,13 +103,35 @@ fn with_batchnorm(input: &[i64], layer: fn(&mut Patch) -> String) -> Model {
 fn batchnorm_folds_into_each_kind_of_layer_and_only_along_its_channels() {
     fn layer(patch: &mut Patch, op_type: &str, dims: &[&[i64]], attributes: Vec<Attribute>) -> String {
         let constants: Vec<String> = dims.iter().map(|dims| weights(patch, dims, |value| value / 2.0)).collect();
-        patch.op_with(op_type, &["x"].into_iter().chain(constants.iter().map(String::as_str)).collect::<Vec<_>>(), attributes)
+        patch.op_with(
+            op_type,
+            &["x"].into_iter().chain(constants.iter().map(String::as_str)).collect::<Vec<_>>(),
+            attributes,
+        )
     }
     type Case = (&'static [i64], fn(&mut Patch) -> String, bool);
     let cases: [Case; 7] = [
         (&[3, 5], |patch| layer(patch, "MatMul", &[&[5, 4]], vec![]), true),
-        (&[3, 5], |patch| { let (product, bias) = (layer(patch, "MatMul", &[&[5, 4]], vec![]), weights(patch, &[4], |value| value)); patch.op("Add", &[&bias, &product]) }, true),
-        (&[3, 5], |patch| layer(patch, "Gemm", &[&[4, 5], &[1, 4]], vec![Attribute::int("transB", 1), Attribute::float("alpha", 0.5), Attribute::float("beta", 2.0)]), true),
+        (
+            &[3, 5],
+            |patch| {
+                let (product, bias) = (layer(patch, "MatMul", &[&[5, 4]], vec![]), weights(patch, &[4], |value| value));
+                patch.op("Add", &[&bias, &product])
+            },
+            true,
+        ),
+        (
+            &[3, 5],
+            |patch| {
+                layer(
+                    patch,
+                    "Gemm",
+                    &[&[4, 5], &[1, 4]],
+                    vec![Attribute::int("transB", 1), Attribute::float("alpha", 0.5), Attribute::float("beta", 2.0)],
+                )
+            },
+            true,
+        ),
         (&[3, 4], |patch| layer(patch, "Gemm", &[&[4, 4]], vec![]), true),
         (&[1, 6, 9], |patch| layer(patch, "Conv", &[&[4, 3, 2], &[4]], vec![Attribute::int("group", 2)]), true),
         (&[2, 4, 4], |patch| layer(patch, "MatMul", &[&[4, 4]], vec![]), false),
@@ -95,7 +141,16 @@ fn batchnorm_folds_into_each_kind_of_layer_and_only_along_its_channels() {
         let original = with_batchnorm(sizes, body);
         let mut folded = original.clone();
         batchnorm::fold(&mut folded).unwrap();
-        assert_eq!(!folded.graph.node.iter().any(|node| node.is("BatchNormalization")), folds, "{:?}", original.graph.node[0]);
-        assert_same_outputs(&original, &folded, &named([("x", noise(&sizes.iter().map(|&size| size as usize).collect::<Vec<_>>(), 1))]));
+        assert_eq!(
+            !folded.graph.node.iter().any(|node| node.is("BatchNormalization")),
+            folds,
+            "{:?}",
+            original.graph.node[0]
+        );
+        assert_same_outputs(
+            &original,
+            &folded,
+            &named([("x", noise(&sizes.iter().map(|&size| size as usize).collect::<Vec<_>>(), 1))]),
+        );
     }
 }

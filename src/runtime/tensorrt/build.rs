@@ -17,6 +17,8 @@ pub struct BuildOptions {
     pub tf32: bool,
     pub workspace_bytes: Option<u64>,
     pub optimization_level: Option<u8>,
+    /// Zero by default: branches that run side by side each need their own scratch.
+    pub max_aux_streams: u8,
 }
 
 pub struct Built {
@@ -90,6 +92,7 @@ impl TensorRt {
             target_count: targets.len(),
             workspace_bytes: options.workspace_bytes.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64),
             optimization_level: options.optimization_level.map_or(-1, i32::from),
+            max_aux_streams: options.max_aux_streams.into(),
             tf32: options.tf32,
             timing_cache: if old_timings.is_empty() { std::ptr::null() } else { old_timings.as_ptr().cast() },
             timing_cache_size: old_timings.len(),

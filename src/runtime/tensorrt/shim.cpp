@@ -36,6 +36,7 @@ struct EbBuild {
     size_t targetCount;
     int64_t workspaceBytes;    // negative: TensorRT's default
     int32_t optimizationLevel; // negative: TensorRT's default
+    int32_t maxAuxStreams;
     bool tf32;
     void const* timingCache;
     size_t timingCacheSize;
@@ -184,6 +185,7 @@ bool build(EbBuild const& request) {
     if (request.optimizationLevel >= 0) {
         config->setBuilderOptimizationLevel(request.optimizationLevel);
     }
+    config->setMaxAuxStreams(request.maxAuxStreams);
     config->setProgressMonitor(&monitor);
 #ifndef TRT_MAJOR_RTX
     timingCache.reset(config->createTimingCache(request.timingCache, request.timingCacheSize));

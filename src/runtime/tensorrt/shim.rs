@@ -51,6 +51,7 @@ pub struct Build {
     pub target_count: usize,
     pub workspace_bytes: i64,
     pub optimization_level: i32,
+    pub max_aux_streams: i32,
     pub tf32: bool,
     pub timing_cache: *const c_void,
     pub timing_cache_size: usize,

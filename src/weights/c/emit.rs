@@ -25,7 +25,8 @@ const HEADER_END: &str = "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 /// The number keeps names distinct within the 31 characters that C99 promises to compare.
 pub fn identifier(number: usize, name: &str) -> String {
     let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut identifier = words.fold(format!("pot5_{number}"), |identifier, word| identifier + "_" + &word.to_lowercase());
+    let mut identifier =
+        words.fold(format!("pot5_{number}"), |identifier, word| identifier + "_" + &word.to_lowercase());
     identifier.truncate(48);
     identifier.trim_end_matches('_').into()
 }
@@ -65,11 +66,18 @@ fn rows(values: impl Iterator<Item = String>, per_row: usize) -> String {
 pub fn source(layers: &[IntegerLayer]) -> String {
     let define = |layer: &IntegerLayer| {
         let IntegerLayer { groups, mantissa, shift, pad_value, .. } = layer;
-        let (weights, bias) = (rows(layer.packed.iter().map(|byte| format!("0x{byte:02x}")), 16), rows(layer.bias.iter().map(i32::to_string), 8));
+        let (weights, bias) = (
+            rows(layer.packed.iter().map(|byte| format!("0x{byte:02x}")), 16),
+            rows(layer.bias.iter().map(i32::to_string), 8),
+        );
         let (axes, extents) = ([&[Axis::UNIT; 2], &layer.axes[..]].concat(), [&["1"; 2], extent_names(layer)].concat());
-        let axis = |axis: &Axis| format!("{{{}, {}, {}, {}, {}}}", axis.span(), axis.stride, axis.dilation, axis.pad_before, axis.pad_after);
-        let (y, x, extents) = (axis(&axes[axes.len() - 2]), axis(&axes[axes.len() - 1]), extents[extents.len() - 2..].join(", "));
-        let (inputs, outputs, relu, dense) = (layer.inputs / groups, layer.bias.len() / groups, u8::from(layer.relu), u8::from(layer.axes.is_empty()));
+        let axis = |axis: &Axis| {
+            format!("{{{}, {}, {}, {}, {}}}", axis.span(), axis.stride, axis.dilation, axis.pad_before, axis.pad_after)
+        };
+        let (y, x, extents) =
+            (axis(&axes[axes.len() - 2]), axis(&axes[axes.len() - 1]), extents[extents.len() - 2..].join(", "));
+        let (inputs, outputs, relu, dense) =
+            (layer.inputs / groups, layer.bias.len() / groups, u8::from(layer.relu), u8::from(layer.axes.is_empty()));
         format!(
             "\n{} {{\n    static const uint8_t weights[] = {{\n{weights}    }};\n    static const int32_t bias[] = {{\n{bias}    }};\n    \
              static const layer_t layer = {{weights, bias, {groups}, {inputs}, {outputs}, {y}, {x}, {mantissa}u, {shift}, {relu}, {dense}, {pad_value}}};\n    \

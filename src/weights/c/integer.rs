@@ -85,7 +85,9 @@ pub struct IntegerLayer {
 impl IntegerLayer {
     pub fn new(identifier: String, layer: &Layer, float: &FloatLayer) -> Result<Self> {
         let (axes, groups) = geometry(layer)?;
-        let (Some(input_scale), Some(output_scale)) = (float.input.scale(float.normalisation), float.output.scale(Normalisation::NONE)) else {
+        let (Some(input_scale), Some(output_scale)) =
+            (float.input.scale(float.normalisation), float.output.scale(Normalisation::NONE))
+        else {
             bail!("its input or its output is zero on all the given inputs, so it cannot be calibrated");
         };
         let Normalisation { mean, deviation } = float.normalisation;
@@ -101,9 +103,25 @@ impl IntegerLayer {
         };
         let bias = rows.zip(float.bias).map(integer_bias).collect::<Result<_>>()?;
         let (mantissa, shift) = fixed_point(weight_scale * output_scale / input_scale)?;
-        let inputs = float.packed.levels.len() / layer.channels() / axes.iter().map(|axis| axis.kernel as usize).product::<usize>() * groups;
+        let inputs = float.packed.levels.len()
+            / layer.channels()
+            / axes.iter().map(|axis| axis.kernel as usize).product::<usize>()
+            * groups;
         let (packed, relu, pad_value) = (float.packed.bytes.clone(), float.relu, (mean * input_scale).round() as i8);
-        Ok(Self { identifier, axes, groups, inputs, packed, bias, mantissa, shift, relu, pad_value, input_scale, output_scale })
+        Ok(Self {
+            identifier,
+            axes,
+            groups,
+            inputs,
+            packed,
+            bias,
+            mantissa,
+            shift,
+            relu,
+            pad_value,
+            input_scale,
+            output_scale,
+        })
     }
 }
 
@@ -117,24 +135,43 @@ fn fixed_point(scale: f64) -> Result<(u16, u32)> {
 fn geometry(layer: &Layer) -> Result<(Vec<Axis>, usize)> {
     let (node, kernel) = (layer.node, &layer.dims()[2..]);
     if !node.is("Conv") {
-        ensure!(kernel.is_empty() && layer.position == 1 && node.int("transA").unwrap_or(0) == 0, "expected a vector times a weight matrix");
+        ensure!(
+            kernel.is_empty() && layer.position == 1 && node.int("transA").unwrap_or(0) == 0,
+            "expected a vector times a weight matrix"
+        );
         return Ok((Vec::new(), 1));
     }
     ensure!(matches!(kernel.len(), 1 | 2), "expected a 1-D or 2-D convolution, found {} spatial axes", kernel.len());
     let groups = usize::try_from(node.int("group").unwrap_or(1)).unwrap_or(0);
-    ensure!(groups > 0 && layer.channels().is_multiple_of(groups), "its {} channels do not divide into its groups", layer.channels());
-    let listed = |name: &str, at: usize, usual: i64| node.ints(name).and_then(|values| values.get(at).copied()).unwrap_or(usual);
+    ensure!(
+        groups > 0 && layer.channels().is_multiple_of(groups),
+        "its {} channels do not divide into its groups",
+        layer.channels()
+    );
+    let listed =
+        |name: &str, at: usize, usual: i64| node.ints(name).and_then(|values| values.get(at).copied()).unwrap_or(usual);
     let axis = |at: usize| {
         let (stride, dilation) = (listed("strides", at, 1), listed("dilations", at, 1));
-        let mut axis = Axis { kernel: kernel[at], stride, dilation, pad_before: listed("pads", at, 0), pad_after: listed("pads", at + kernel.len(), 0) };
-        let fits = [axis.kernel - 1, stride.saturating_sub(1), dilation.saturating_sub(1), axis.pad_before, axis.pad_after].iter().all(|size| (0..MOST_EXTENT).contains(size));
+        let mut axis = Axis {
+            kernel: kernel[at],
+            stride,
+            dilation,
+            pad_before: listed("pads", at, 0),
+            pad_after: listed("pads", at + kernel.len(), 0),
+        };
+        let fits =
+            [axis.kernel - 1, stride.saturating_sub(1), dilation.saturating_sub(1), axis.pad_before, axis.pad_after]
+                .iter()
+                .all(|size| (0..MOST_EXTENT).contains(size));
         ensure!(fits && axis.span() <= MOST_EXTENT, "its kernel, stride or padding is past the limit of {MOST_EXTENT}");
         let (less, more) = ((axis.span() - 1) / 2, axis.span() / 2);
         match node.attribute("auto_pad").map_or(&b"NOTSET"[..], |attribute| attribute.s()) {
             b"NOTSET" | b"VALID" => {}
             b"SAME_UPPER" if stride == 1 => (axis.pad_before, axis.pad_after) = (less, more),
             b"SAME_LOWER" if stride == 1 => (axis.pad_before, axis.pad_after) = (more, less),
-            _ => bail!("its padding depends on the input's length (auto_pad with a stride); export it with explicit pads"),
+            _ => bail!(
+                "its padding depends on the input's length (auto_pad with a stride); export it with explicit pads"
+            ),
         }
         Ok(axis)
     };

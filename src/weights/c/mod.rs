@@ -33,19 +33,39 @@ impl Program {
             let ends = [layer.node.input_at(0), relu.map_or(biased, |relu| relu.output_at(0))];
             found.push((layer, bias, relu.is_some(), ends));
         }
-        let ends: Vec<(String, String)> = found.iter().flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into()))).collect();
+        let ends: Vec<(String, String)> =
+            found.iter().flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into()))).collect();
         let (own_outputs, mut ranges) = (model.graph.output.len(), vec![Range::default(); ends.len()]);
         taps::expose(&mut model, &ends)?;
-        rig.run(model, |outputs| ranges.iter_mut().zip(&outputs[own_outputs..]).try_for_each(|(range, values)| range.widen(&values.to_f64())))?;
+        rig.run(model, |outputs| {
+            ranges.iter_mut().zip(&outputs[own_outputs..]).try_for_each(|(range, values)| range.widen(&values.to_f64()))
+        })?;
 
-        let convert = |(number, (((layer, bias, relu, _), quantised), ranges)): (usize, ((&(_, Vec<f64>, bool, _), &QuantisedLayer), &[Range]))| {
+        let convert = |(number, (((layer, bias, relu, _), quantised), ranges)): (
+            usize,
+            ((&(_, Vec<f64>, bool, _), &QuantisedLayer), &[Range]),
+        )| {
             let normalisation = if number == 0 { first } else { Normalisation::NONE };
             let packed = quantised.weights.packed.as_ref().context("only pot5 layers can be written as C")?;
-            let float = integer::FloatLayer { packed, scale: quantised.weights.scales[0].into(), bias, relu: *relu, input: ranges[0], output: ranges[1], normalisation };
-            IntegerLayer::new(emit::identifier(number, &quantised.name), layer, &float).with_context(|| format!("cannot write {:?} as C", quantised.name))
+            let float = integer::FloatLayer {
+                packed,
+                scale: quantised.weights.scales[0].into(),
+                bias,
+                relu: *relu,
+                input: ranges[0],
+                output: ranges[1],
+                normalisation,
+            };
+            IntegerLayer::new(emit::identifier(number, &quantised.name), layer, &float)
+                .with_context(|| format!("cannot write {:?} as C", quantised.name))
         };
-        ensure!(first.deviation > 0.0 && first.deviation.is_finite() && first.mean.is_finite(), "the input's deviation must be positive, and its mean finite");
-        Ok(Self { layers: found.iter().zip(layers).zip(ranges.chunks(2)).enumerate().map(convert).collect::<Result<_>>()? })
+        ensure!(
+            first.deviation > 0.0 && first.deviation.is_finite() && first.mean.is_finite(),
+            "the input's deviation must be positive, and its mean finite"
+        );
+        Ok(Self {
+            layers: found.iter().zip(layers).zip(ranges.chunks(2)).enumerate().map(convert).collect::<Result<_>>()?,
+        })
     }
 
     /// Each layer's function, in the order of the layers.
