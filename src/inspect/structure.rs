@@ -78,6 +78,10 @@ fn up_to_projection<'a>(index: &Index<'a>, start: &'a Node) -> (Vec<&'a Node>, O
 fn head_width(index: &Index, softmax: &Node) -> Option<i64> {
     let (mut pending, mut seen) = (VecDeque::from([softmax]), HashSet::new());
     while let Some(node) = pending.pop_front().filter(|_| seen.len() < MOST_VISITS) {
+        // Before the projection, a last axis is the model's width and not a head's.
+        if dense_weight(index, node).is_some() {
+            continue;
+        }
         let last_size = || {
             let parts = index.producer(node.input_at(1)).filter(|parts| parts.is("Concat"));
             let last = parts.and_then(|parts| parts.input.last()).map_or(node.input_at(1), String::as_str);

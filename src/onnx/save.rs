@@ -10,8 +10,9 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use sha2::{Digest, Sha256};
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::mem::take;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// Protocol Buffers readers refuse a message of 2 GiB.
@@ -20,8 +21,9 @@ const MAX_INLINE_BYTES: usize = i32::MAX as usize;
 const MIN_SIDE_BYTES: usize = 1024;
 /// Lets a runtime map each tensor of a side file.
 const SIDE_ALIGNMENT: usize = 4096;
-/// From this size on, the kernel copies a tensor from file to file.
-const MIN_KERNEL_COPY_BYTES: usize = 1 << 16;
+/// Small enough to stay in the cache. Whole, aligned writes of this size are quicker than
+/// `copy_file_range`, which slows down once an edit shifts the weights off their page boundaries.
+const WRITE_BYTES: usize = 1 << 18;
 
 impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
@@ -61,22 +63,25 @@ impl Model {
         self.sources.iter().enumerate().find_map(|(at, source)| Some((at, source.offset_of(piece)?)))
     }
 
-    fn write(&self, pieces: &[Bytes], file: &File) -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(MIN_KERNEL_COPY_BYTES, file);
+    /// Weights are read from their file and not through the mapping, which would make them resident.
+    fn write(&self, pieces: &[Bytes], mut file: &File) -> io::Result<()> {
+        let (mut buffer, mut filled) = (vec![0; WRITE_BYTES], 0);
         for piece in pieces {
-            match self.locate(piece).filter(|_| piece.len() >= MIN_KERNEL_COPY_BYTES) {
-                Some((source, offset)) => {
-                    let mut source = &self.sources[source].file;
-                    out.flush()?;
-                    source.seek(SeekFrom::Start(offset))?;
-                    if io::copy(&mut source.take(piece.len() as u64), out.get_mut())? != piece.len() as u64 {
-                        return Err(io::Error::other("the source file shrank while it was read"));
-                    }
+            let (source, mut done) = (self.locate(piece), 0);
+            while done < piece.len() {
+                let count = (piece.len() - done).min(WRITE_BYTES - filled);
+                let room = &mut buffer[filled..filled + count];
+                match source {
+                    Some((source, offset)) => self.sources[source].file.read_exact_at(room, offset + done as u64)?,
+                    None => room.copy_from_slice(&piece[done..done + count]),
                 }
-                None => out.write_all(piece)?,
+                (done, filled) = (done + count, filled + count);
+                if filled == WRITE_BYTES {
+                    file.write_all(&buffer[..take(&mut filled)])?;
+                }
             }
         }
-        out.flush()
+        file.write_all(&buffer[..filled])
     }
 
     /// Writes the large tensors beside `path`, and returns a model that refers to them.

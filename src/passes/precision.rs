@@ -135,10 +135,7 @@ fn narrow(model: &mut Model, narrow_type: DataType) -> Result<()> {
         twins: HashMap::new(),
     };
     model.graph.node.iter().try_for_each(|node| pass.visit(node))?;
-    ensure!(
-        !pass.patch.initializers.is_empty(),
-        "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}"
-    );
+    ensure!(!pass.patch.nodes.is_empty(), "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}");
     let Narrowing { patch, .. } = pass;
     patch.apply(model).map(drop)
 }
@@ -186,13 +183,18 @@ impl<'a> Narrowing<'a> {
             "MatMul" | "Gemm" => true,
             "Conv" | "ConvTranspose" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
             _ => false,
-        } && constants.iter().any(|&name| node.input[..2.min(node.input.len())].contains(name));
+        } && node.input.iter().take(2).any(|name| self.is_weight(name));
         let starts_norm =
             node.is("Mul") && self.index.consumers(node.output_at(0)).iter().any(|reader| reader.is("Tanh"));
         let follows = FOLLOWERS.contains(&node.standard_op())
             && !starts_norm
             && computed.iter().all(|name| self.narrowed.contains(name.as_str()));
         !computed.is_empty() && (has_weights || follows) && constants.iter().all(|name| self.fits(name))
+    }
+
+    /// Stored as it is, or in a lower tier.
+    fn is_weight(&self, name: &str) -> bool {
+        self.index.constant(self.index.source_through(name, &["Cast", "DequantizeLinear"])).is_some()
     }
 
     /// Whether a constant keeps its range in 16 bits.

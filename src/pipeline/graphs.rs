@@ -90,10 +90,9 @@ impl<'r> Prepared<'r> {
 
     pub fn check_contract(&self, model: &Model) -> Result<()> {
         let what = self.model.source_paths().next().map_or("the model".into(), |path| path.display().to_string());
-        self.part
-            .contract
-            .check(&model.graph)
-            .with_context(|| format!("{what} breaks the contract of the recipe {}", self.recipe.name))
+        let remedy = "if the model is right, relax that in a copy of the recipe and pass --recipe";
+        let broken = || format!("{what} breaks the contract of the recipe {} ({remedy})", self.recipe.name);
+        self.part.contract.check(&model.graph).with_context(broken)
     }
 
     /// Writes a graph unless the one on disk is the same.

@@ -1,6 +1,11 @@
+use super::manifest::Manifest;
 use super::recipe::{Kind, Recipe};
+use crate::audio::Format;
 use crate::onnx::{DataType, Dim, ValueInfo};
+use crate::report::Report;
 use crate::testing::*;
+use crate::verify::{Material, Selection};
+use serde_json::Value;
 
 #[test]
 fn the_recipes_have_the_profiles_that_the_upstream_runtime_expects() {
@@ -38,4 +43,23 @@ fn a_broken_contract_names_the_node() {
     model.graph.input[0] =
         ValueInfo::tensor("latent", DataType::F32, Some(&[Dim::Fixed(1), Dim::Fixed(64), Dim::Open("L".into())]));
     assert_refused(contract.check(&model.graph), &["input \"latent\", at ", "[1, 256, L]", "[1, 64, L]"]);
+}
+
+#[test]
+fn stored_files_of_format_1_open_whole() {
+    let stored = |name: &str| in_repository(&format!("audio-tests/fixtures/format-1/{name}"));
+    let original = |name: &str| serde_json::from_slice::<Value>(&std::fs::read(stored(name)).unwrap()).unwrap();
+    // Through text, so that float32 fields print as they were written.
+    fn as_json(value: &impl serde::Serialize) -> Value {
+        serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
+    }
+    assert_eq!(as_json(&Report::load(&stored("report.json")).unwrap()), original("report.json"));
+    for file in ["graph.onnx", "plan.trt"] {
+        assert_eq!(as_json(&Manifest::load(&stored(file)).unwrap()), original(&format!("{file}.json")));
+    }
+    let recipe = Recipe::load(&stored("recipe.toml")).unwrap();
+    assert_eq!(as_json(&recipe), original("plan.trt.json")["recipe"]);
+    let selection = Selection { suite_files: vec![stored("suite.toml")], ..Selection::default() };
+    let material = Material::load(&selection, Format { rate: 44_100, channels: 2 }).unwrap();
+    assert_eq!(material.signals.iter().filter(|signal| signal.name.starts_with("stored-")).count(), 3);
 }

@@ -50,22 +50,21 @@ fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}", error.to_string().trim())
 }
 
-fn configure(builder: SessionBuilder) -> Result<SessionBuilder, ort::Error<SessionBuilder>> {
+fn configure(builder: SessionBuilder) -> Result<SessionBuilder> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    builder
-        .with_intra_threads(threads)?
-        // The checks run between calls, and need the cores that idle workers would spin on.
-        .with_config_entry("session.force_spinning_stop", "1")?
-        // A plan of buffers per input shape would grow with every new length.
-        .with_memory_pattern(false)?
-        // Fusing DequantizeLinear into MatMul adds about -45 dB of error that the graph does not have.
-        .with_quant_qdq(false)
+    let builder = builder.with_intra_threads(threads).map_err(plain)?;
+    // The checks run between calls, and need the cores that idle workers would spin on.
+    let builder = builder.with_config_entry("session.force_spinning_stop", "1").map_err(plain)?;
+    // A plan of buffers per input shape would grow with every new length.
+    let builder = builder.with_memory_pattern(false).map_err(plain)?;
+    // Fusing DequantizeLinear into MatMul adds about -45 dB of error that the graph does not have.
+    builder.with_quant_qdq(false).map_err(plain)
 }
 
 impl CpuRunner {
     pub fn open(native: &Native, graph: &Path) -> Result<Self> {
         let builder = Session::builder(&environment(native)?).map_err(plain)?;
-        let mut builder = configure(builder).map_err(plain)?;
+        let mut builder = configure(builder)?;
         let session = clock::ONNX_RUNTIME.time(|| builder.commit_from_file(graph)).map_err(plain)?;
         let bindings = |outlets: &[Outlet]| outlets.iter().map(binding).collect::<Result<Vec<_>>>();
         Ok(Self {

@@ -87,6 +87,11 @@ impl Verifier<'_> {
         let cases: Vec<Rc<Case>> =
             cases.map_or_else(|| self.random_cases(&*noclip), Ok)?.into_iter().map(Rc::new).collect();
         let calls = self.plan_calls(&cases, &*noclip)?;
+        ensure!(
+            cases.is_empty() || !calls.is_empty(),
+            "no profile of {} takes any of the inputs",
+            pair.noclip.display()
+        );
         if let Some(case) = cases.iter().find(|case| !calls.iter().any(|call| Rc::ptr_eq(&call.case, case))) {
             log::warn!("no profile of the engine takes {:?}", case.name);
             checks.push(Check::skipped("codec.every-case", format!("no profile of the engine takes {:?}", case.name)));

@@ -1,6 +1,9 @@
 use super::{grafted, noclip};
+use crate::audio::quantise::Rounding;
+use crate::executor::Sizing;
 use crate::onnx::{Attribute, DataType, Node, Opset};
-use crate::passes::{dither, lower};
+use crate::passes::graft::Options;
+use crate::passes::{cut, dither, lower};
 use crate::testing::*;
 use crate::verify::measure::Distance;
 
@@ -76,5 +79,22 @@ fn the_lowered_attention_matches_dense_float64() {
         let error = Distance::between(&wanted, &output.to_f64()).largest;
         println!("L = {latents}, {heads} heads: {error:.1e}");
         assert!(output.shape() == [1, positions, heads, 64] && error < 1e-5, "L = {latents}: {error}");
+    }
+}
+
+/// On a GPU, verification builds these as engines of their own.
+#[test]
+fn the_cut_tails_and_the_probe_build_in_tensorrt() {
+    let mut source = stand_in("same-l/dec_fp16");
+    lower::apply(&mut source).unwrap();
+    let mut limited = grafted(&source, Options { ceiling_input: true, ..Options::default() });
+    let splice = cut::Splice::find(&limited, &grafted(&source, noclip())).unwrap();
+    let tail = cut::tail(&limited, &splice, 2).unwrap();
+    cut::probe(&mut limited, &splice).unwrap();
+    let frames = Sizing::Frames { narrow: 256 * 4096, wide: 4096 * 4096 };
+    let truncating = cut::with_rounding(&tail, Rounding::Truncate).unwrap();
+    for (model, sizing) in [(tail, frames), (truncating, frames), (limited, Sizing::Latents { steps: 1, window: 256 })]
+    {
+        assert!(plan_bytes(&model, &sizing.profiles(&model.graph).unwrap()).len() > 1000);
     }
 }

@@ -13,7 +13,7 @@ use crate::files;
 use crate::onnx::Index;
 use crate::passes::taps;
 use anyhow::{Context, Result, ensure};
-use integer::{IntegerLayer, Range};
+use integer::{FloatLayer, IntegerLayer, Range};
 use std::path::Path;
 
 pub struct Program {
@@ -24,6 +24,10 @@ impl Program {
     /// Calibrates each layer on what reaches it in the quantised model. `first` is how the first
     /// layer's input was normalised; the C code then takes the input as it was before that.
     pub fn new(rig: &Rig, layers: &[QuantisedLayer], first: Normalisation) -> Result<Self> {
+        ensure!(
+            first.deviation > 0.0 && first.deviation.is_finite() && first.mean.is_finite(),
+            "the input's deviation must be positive, and its mean finite"
+        );
         let (index, mut model) = (Index::new(&rig.model.graph), applied(&rig.model, layers)?);
         let mut found = Vec::new();
         for quantised in layers {
@@ -41,31 +45,22 @@ impl Program {
             ranges.iter_mut().zip(&outputs[own_outputs..]).try_for_each(|(range, values)| range.widen(&values.to_f64()))
         })?;
 
-        let convert = |(number, (((layer, bias, relu, _), quantised), ranges)): (
-            usize,
-            ((&(_, Vec<f64>, bool, _), &QuantisedLayer), &[Range]),
-        )| {
-            let normalisation = if number == 0 { first } else { Normalisation::NONE };
-            let packed = quantised.weights.packed.as_ref().context("only pot5 layers can be written as C")?;
-            let float = integer::FloatLayer {
-                packed,
-                scale: quantised.weights.scales[0].into(),
+        let mut program = Self { layers: Vec::new() };
+        for (number, (layer, bias, relu, _)) in found.iter().enumerate() {
+            let QuantisedLayer { name, weights, .. } = &layers[number];
+            let float = FloatLayer {
+                packed: weights.packed.as_ref().context("only pot5 layers can be written as C")?,
+                scale: weights.scales[0].into(),
                 bias,
                 relu: *relu,
-                input: ranges[0],
-                output: ranges[1],
-                normalisation,
+                input: ranges[2 * number],
+                output: ranges[2 * number + 1],
+                normalisation: if number == 0 { first } else { Normalisation::NONE },
             };
-            IntegerLayer::new(emit::identifier(number, &quantised.name), layer, &float)
-                .with_context(|| format!("cannot write {:?} as C", quantised.name))
-        };
-        ensure!(
-            first.deviation > 0.0 && first.deviation.is_finite() && first.mean.is_finite(),
-            "the input's deviation must be positive, and its mean finite"
-        );
-        Ok(Self {
-            layers: found.iter().zip(layers).zip(ranges.chunks(2)).enumerate().map(convert).collect::<Result<_>>()?,
-        })
+            let integer = IntegerLayer::new(emit::identifier(number, name), layer, &float);
+            program.layers.push(integer.with_context(|| format!("cannot write {name:?} as C"))?);
+        }
+        Ok(program)
     }
 
     /// Each layer's function, in the order of the layers.
