@@ -1,0 +1,206 @@
+"""Measure each row of docs/performance.md beside its peer, and print the ratios.
+
+Inputs are made here. The full-size stand-ins need torch and onnx the first time. A peer (onnx, ffmpeg,
+pedalboard) that is not installed is left out, and the output says so.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
+PROGRAM = RELEASE / "engine-build"
+RATE, SECONDS = 44100, 380
+Word = str | Path | int
+
+
+@dataclass
+class Run:
+    seconds: float
+    resident_mb: float
+    stdout: str
+
+
+def run(*words: Word, repeat: int = 1, fresh: Path | None = None) -> Run:
+    """The fastest of some runs. `fresh` is removed before each, and nothing is synced inside one."""
+    runs = []
+    for _ in range(repeat):
+        if fresh:
+            fresh.unlink(missing_ok=True)
+        os.sync()
+        started = time.perf_counter()
+        child = subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True)
+        stdout = child.stdout.read() if child.stdout else ""
+        _, status, usage = os.wait4(child.pid, 0)
+        if status != 0:
+            sys.exit(f"failed: {' '.join(map(str, words))}\n{stdout}")
+        runs.append(Run(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, stdout))
+    return min(runs, key=lambda one: one.seconds)
+
+
+def row(work: str, ours: float, peer: str, theirs: float, unit: str = "s") -> None:
+    print(f"| {work} | {ours:.4g} {unit} | {peer}: {theirs:.4g} {unit} | {ours / theirs:.2f} |", flush=True)
+
+
+def has(module: str) -> bool:
+    found = importlib.util.find_spec(module) is not None
+    if not found:
+        print(f"| | | {module} is not installed | |")
+    return found
+
+
+def python(code: str, *arguments: Word) -> Run:
+    return run(sys.executable, "-c", code, *arguments)
+
+
+def models(work: Path) -> Path:
+    folder = work / "full"
+    if not (folder / "same-l/enc_fp16.onnx").exists():
+        run(sys.executable, ROOT / "scripts/make_standins.py", folder, "--size", "full")
+    return folder
+
+
+def wav(work: Path, seconds: int) -> Path:
+    """Float stereo noise that peaks at +6 dB."""
+    path, noise = work / f"noise-{seconds}.wav", random.Random(1)
+    second = struct.pack(f"<{2 * RATE}f", *(noise.triangular(-2, 2) for _ in range(2 * RATE)))
+    size = len(second) * seconds
+    fmt = struct.pack("<IHHIIHH", 16, 3, 2, RATE, 8 * RATE, 8, 32)
+    with path.open("wb") as out:
+        out.write(b"RIFF" + struct.pack("<I", 36 + size) + b"WAVEfmt " + fmt + b"data" + struct.pack("<I", size))
+        out.writelines(second for _ in range(seconds))
+    return path
+
+
+def graft(work: Path) -> None:
+    source, out = models(work) / "same-l/dec_fp16.onnx", work / "out.onnx"
+    ours = run(PROGRAM, "graft", source, out, repeat=5, fresh=out)
+    row("graft, full-size SAME-L", ours.seconds, "cp", run("cp", source, out, repeat=5, fresh=out).seconds)
+    if has("onnx"):
+        code = "import onnx, sys; m = onnx.load(sys.argv[1]); onnx.checker.check_model(m); onnx.save(m, sys.argv[2])"
+        theirs = python(code, source, out)
+        row("", ours.seconds, "Python onnx", theirs.seconds)
+        row("", ours.resident_mb, "Python onnx", theirs.resident_mb, "MB")
+    row("inspect, the same file", run(PROGRAM, "inspect", source, repeat=5).seconds, "target", 0.1)
+    out.unlink()
+
+
+def limiter(work: Path) -> None:
+    ours, copy = map(float, run(RELEASE / "examples/bench_limiter", SECONDS).stdout.split())
+    row("host limiter and quantiser, 380 s", ours, "memory copy", copy)
+    source, out = wav(work, SECONDS), work / "out.wav"
+    if has("pedalboard"):
+        code = (
+            "import numpy, pedalboard, sys, timeit\n"
+            "x = numpy.fromfile(sys.argv[1], 'f4', offset=44).reshape(-1, 2).T.copy()\n"
+            "print(min(timeit.repeat(lambda: pedalboard.BrickwallLimiter()(x, 44100), number=1, repeat=3)))"
+        )
+        row("", ours, "pedalboard", float(python(code, source).stdout))
+    whole = run(PROGRAM, "limit", "-q", source, out, repeat=9, fresh=out)
+    if shutil.which("ffmpeg"):
+        theirs = run("ffmpeg", "-v", "error", "-i", source, "-af", "alimiter=0.977:level=0", out, repeat=5, fresh=out)
+        row("limit -q, whole process", whole.seconds, "ffmpeg", theirs.seconds)
+    else:
+        row("limit -q, whole process (ffmpeg is not installed)", whole.seconds, "memory copy", copy)
+
+
+def chain(work: Path, nodes: int) -> Path:
+    """That many Identity nodes on float [1, 2, T]. `bench` gives an input named `audio` 4096 frames a latent."""
+
+    def field(number: int, body: bytes | str) -> bytes:
+        data = body.encode() if isinstance(body, str) else body
+        head, length = [number << 3 | 2], len(data)
+        while length >= 128:
+            head.append(length & 127 | 128)
+            length >>= 7
+        return bytes([*head, length]) + data
+
+    shape = field(2, field(1, b"\x08\x01") + field(1, b"\x08\x02") + field(1, field(2, "T")))
+    names = ["audio", *(f"t{at}" for at in range(nodes))]
+    body = b"".join(field(1, field(1, a) + field(2, b) + field(4, "Identity")) for a, b in pairwise(names))
+    for number, name in ((11, names[0]), (12, names[-1])):
+        body += field(number, field(1, name) + field(2, field(1, b"\x08\x01" + shape)))
+    path = work / f"chain-{nodes}.onnx"
+    path.write_bytes(b"\x08\x08" + field(7, body + field(2, "chain")) + field(8, b"\x10\x11"))
+    return path
+
+
+def subgraph(work: Path) -> None:
+    def median_seconds(*options: Word) -> float:
+        run(PROGRAM, "graft", chain(work, 1), work / "limiter.onnx", *options)
+        timed = run(PROGRAM, "-q", "bench", work / "limiter.onnx", "--latents", 4096, "--backend", "cpu", "--json")
+        return json.loads(timed.stdout)["timings"][0]["p50_ms"] / 1000
+
+    theirs = median_seconds("--limiter", ROOT / "limiter/exported.onnx")
+    row("limiter subgraph in ONNX Runtime, 380 s", median_seconds(), "exported.onnx", theirs)
+
+
+def scratch(work: Path) -> None:
+    graph, plan = work / "scratch.onnx", work / "scratch.trt"
+    for name, precision, upstream in (
+        ("same-l/dec_fp16", [], (485, 7766)),
+        ("same-s/dec_bf16", ["--precision", "bf16"], (346, 5512)),
+    ):
+        run(PROGRAM, "transform", models(work) / f"{name}.onnx", graph, "--deterministic", "--lower", *precision)
+        run(PROGRAM, "graft", graph, graph)
+        built = json.loads(run(PROGRAM, "-q", "build", graph, "-o", plan, "--sm", 89, "--json").stdout)
+        for profile, longest, theirs in zip(built["profiles"], (256, 4096), upstream, strict=True):
+            peer = "upstream's figure, from another TensorRT on another GPU"
+            row(f"scratch, {name}, L ≤ {longest}", profile["scratch_bytes"] / 2**20, peer, theirs, "MiB")
+
+
+def pipeline(work: Path) -> None:
+    out = work / "pipeline"
+    shutil.rmtree(out, ignore_errors=True)
+    words: list[Word] = [PROGRAM, "-q", "--variant", "same-l", "--model-dir", models(work), "--sm", 89, "--out", out]
+    whole = run(*words, "--backend", "cpu")
+    seconds = json.loads((out / "report.json").read_text())["seconds"]
+    native = seconds["in_tensorrt_builder"] + seconds["in_onnx_runtime"]
+    row("whole pipeline, full-size SAME-L", whole.seconds, "inside TensorRT and ONNX Runtime", native)
+    row("", whole.resident_mb, "target", 6000, "MB")
+    run(*words, "--backend", "cpu", "--case", "dc-over")
+    seconds = json.loads((out / "report.json").read_text())["seconds"]
+    row("rerun, before verification", seconds["graphs"] + seconds["engines"], "target", 2)
+
+
+def scaling(work: Path) -> None:
+    def tenfold(work_name: str, measure: Callable[[int], Run]) -> None:
+        once, ten_times = measure(1), measure(10)
+        row(f"{work_name}, ten times", ten_times.seconds, "once", once.seconds)
+        row("", ten_times.resident_mb, "once", once.resident_mb, "MB")
+
+    out, decoders = work / "out.wav", work / "scaling"
+    tenfold("limit -q, 380 s", lambda n: run(PROGRAM, "limit", "-q", wav(work, n * SECONDS), out, repeat=2, fresh=out))
+    run(PROGRAM, "-q", "--sm", 89, "--out", decoders, "--case", "dc-over")
+    tenfold("verify --wav, 60 s", lambda n: run(PROGRAM, "-q", "verify", decoders, "--wav", wav(work, n * 60)))
+    tenfold("graft, 6000 nodes", lambda n: run(PROGRAM, "graft", chain(work, n * 6000), work / "out.onnx", repeat=3))
+
+
+def main() -> None:
+    rows = {one.__name__: one for one in (graft, limiter, subgraph, scratch, pipeline, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(rows)} (default: all)")
+    parser.add_argument("--work", type=Path, default=ROOT / "target/bench", help="a folder with 20 GB free")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(rows):
+        parser.error(f"no such row: {', '.join(unknown)}")
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    print("| Work | engine-build | Beside | Ratio |\n|---|---|---|---|")
+    for name in arguments.rows or rows:
+        rows[name](arguments.work)
+
+
+if __name__ == "__main__":
+    main()
