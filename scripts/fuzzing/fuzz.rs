@@ -36,5 +36,9 @@ fn read_to_end(path: &Path) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let path = Path::new("input");
     std::fs::write(path, bytes).expect("the working folder is writable");
-    if std::env::var("FUZZ_TARGET").is_ok_and(|target| target == "wav") { read_to_end(path) } else { load_and_edit(path) }
+    if std::env::var("FUZZ_TARGET").is_ok_and(|target| target == "wav") {
+        read_to_end(path)
+    } else {
+        load_and_edit(path)
+    }
 });

@@ -211,7 +211,8 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
 }
 
 fn check_format(found: Option<i64>, newest: u32) -> Result<()> {
-    let found = found.with_context(|| format!("it has no format version; expected `format` to be {newest}"))?;
+    let found =
+        found.with_context(|| format!("it has no format version; expected `format` to be the number {newest}"))?;
     ensure!(
         (1..=newest.into()).contains(&found),
         "it has format {found}, and this version reads up to {newest}; update engine-build"
