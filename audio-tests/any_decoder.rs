@@ -40,6 +40,11 @@ fn compare_names_the_first_tap_where_two_graphs_part() {
         .exits(0, &["3 tensors agree"]);
     folder.run("compare a.onnx out.npz --tap '/enter/*' --inputs in.npy").exits(0, &["3 tensors agree"]);
     folder.run("compare b.onnx out.npz --inputs in.npy").exits(1, &["first part at \"pcm\"", "would pass"]);
+    folder.edit("b.onnx", "renamed.onnx", |graph| {
+        graph.node.last_mut().unwrap().output = vec!["audio".into()];
+        graph.output[0].name = Some("audio".into());
+    });
+    folder.run("compare a.onnx renamed.onnx --tap '/enter/*'").exits(1, &["first part at \"pcm\""]);
     folder.run("compare a.onnx b.onnx --tap nothing").exits(2, &["matches no node"]);
     folder.run("compare a.onnx").exits(2, &["needs a GPU"]);
 }

@@ -70,6 +70,25 @@ struct Side {
     order: Vec<String>,
 }
 
+impl Side {
+    fn untapped(&self) -> Vec<String> {
+        self.order.iter().filter(|name| !name.starts_with(taps::PREFIX)).cloned().collect()
+    }
+
+    /// Lone outputs are compared whatever their names.
+    fn match_outputs_of(&mut self, a: &Self) -> Result<()> {
+        let (wanted, own) = (a.untapped(), self.untapped());
+        if let ([wanted], [own]) = (&wanted[..], &own[..]) {
+            let value = self.outputs.remove(own);
+            self.outputs.extend(value.map(|value| (wanted.clone(), value)));
+            self.order.iter_mut().filter(|name| *name == own).for_each(|name| name.clone_from(wanted));
+        }
+        let shares_one = wanted.iter().any(|name| self.outputs.contains_key(name));
+        ensure!(shares_one, "there is nothing to compare: A has the outputs {wanted:?}, and B has {own:?}");
+        Ok(())
+    }
+}
+
 pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
     let backends = match (&arguments.backend[..], &arguments.b) {
         ([], None) => [Backend::Cpu, Backend::Tensorrt],
@@ -87,15 +106,15 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
     }
     let a = run_side(&arguments.a, &executors[0], &inputs, &arguments.tap)?;
     let path_b = arguments.b.as_deref().unwrap_or(&arguments.a);
-    let b = if npy::is_numpy(path_b)? {
+    let mut b = if npy::is_numpy(path_b)? {
         saved_side(path_b, &a)?
     } else {
         run_side(path_b, &executors[1], &inputs, &arguments.tap)?
     };
+    b.match_outputs_of(&a)?;
 
     let tolerance = Tolerance { absolute: arguments.atol, relative: arguments.rtol };
     let rows = rows(&a.order, &a.outputs, &b.outputs, tolerance);
-    ensure!(!rows.is_empty(), "there is nothing to compare: A has {:?}, and B has {:?}", a.order, b.order);
     for (path, tensors) in [(&arguments.save_inputs, &a.inputs), (&arguments.save_outputs, &a.outputs)] {
         path.as_deref().map(|path| npy::save(path, tensors)).transpose()?;
     }

@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Measure on these values of the model's inputs
     #[arg(long, value_name = "FILE.npz")]
     inputs: Vec<PathBuf>,
+    /// The audio output, where there are several
+    #[arg(long, value_name = "NAME")]
+    output: Option<String>,
     /// Skip the ranking, which runs the model once for each layer
     #[arg(long)]
     no_ranking: bool,
@@ -73,7 +76,8 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
     ensure!(emit_c.is_none() || !inputs.is_empty(), "--emit-c needs --wav or --inputs to calibrate on");
     let mut layers = weights::quantise(&model, *tier, &arguments.layers)?;
 
-    let rig = (!inputs.is_empty()).then(|| Rig::new(&executor, &model, inputs)).transpose()?;
+    let rig =
+        (!inputs.is_empty()).then(|| Rig::new(&executor, &model, arguments.output.as_deref(), inputs)).transpose()?;
     let first = Normalisation { mean: arguments.input_mean, deviation: arguments.input_std };
     let program = rig.as_ref().filter(|_| emit_c.is_some()).map(|rig| Program::new(rig, &layers, first)).transpose()?;
     let effect = rig.as_ref().map(|rig| rig.effect_of(&layers)).transpose()?;

@@ -64,7 +64,10 @@ impl ModelSpec {
             let promised = contract.and_then(|contract| contract.sizes(name, length));
             let size = |(axis, dim): (usize, &Dim)| match dim {
                 Dim::Fixed(size) => Some(*size),
-                Dim::Open(symbol) => named.get(symbol).copied().or_else(|| *promised.as_ref()?.get(axis)?),
+                // Exporters reuse one name for axes that differ, so the contract comes first.
+                Dim::Open(symbol) => {
+                    promised.as_ref().and_then(|sizes| *sizes.get(axis)?).or(named.get(symbol).copied())
+                }
             };
             let shape = given.0.get(name).map(|sizes| sizes.iter().copied().map(Some).collect());
             let shape =

@@ -96,7 +96,7 @@ impl Summary {
             spec,
             parameters: parameters(graph),
             custom_operators,
-            random_operators: graph.all_nodes().filter(|node| node.is_random()).map(Node::label).collect(),
+            random_operators: model.all_nodes().filter(|node| node.is_random()).map(Node::label).collect(),
             tail: describe_tail(&index, output).unwrap_or_else(|error| Tail {
                 form: None,
                 splice: None,

@@ -73,7 +73,18 @@ impl Model {
         validate::check(&self.graph)
     }
 
-    fn tensors_mut(&mut self) -> Vec<&mut TensorProto> {
+    /// The nodes inside If and Loop bodies and local functions, which a `Patch` does not reach.
+    pub fn enclosed_nodes(&self) -> impl Iterator<Item = &Node> {
+        let in_functions = self.header.functions.iter().flat_map(|function| &function.node);
+        let bodies = self.graph.node.iter().chain(in_functions.clone()).flat_map(Node::subgraphs);
+        in_functions.chain(bodies.flat_map(Graph::all_nodes))
+    }
+
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.graph.node.iter().chain(self.enclosed_nodes())
+    }
+
+    pub fn tensors_mut(&mut self) -> Vec<&mut TensorProto> {
         let mut tensors = self.graph.tensors_mut();
         tensors
             .extend(self.header.functions.iter_mut().flat_map(|function| graph::attribute_tensors(&mut function.node)));

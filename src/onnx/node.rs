@@ -107,8 +107,9 @@ impl Node {
         self.attribute(name).map(|attribute| attribute.ints.as_slice())
     }
 
+    /// Zero stands for a type that is not set.
     pub fn type_attribute(&self, name: &str) -> Option<DataType> {
-        self.int(name).and_then(|number| i32::try_from(number).ok()).map(DataType)
+        self.int(name).and_then(|number| i32::try_from(number).ok()).filter(|&number| number != 0).map(DataType)
     }
 
     /// The type that a Cast node converts to.

@@ -10,6 +10,7 @@ pub struct Types(HashMap<String, DataType>);
 /// Operators whose inputs must all have one type.
 const UNIFORM: [&str; 12] =
     ["Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Concat", "MatMul", "Gemm", "Conv", "Sum"];
+const SKIP_NORMS: [&str; 2] = ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"];
 
 impl Types {
     /// `graph` must be sorted.
@@ -35,8 +36,11 @@ impl Types {
     fn of_output(&self, node: &Node, position: usize) -> Option<DataType> {
         let input = |position| self.of(node.input_at(position));
         match (node.standard_op(), position) {
-            ("", 0 | 3) if node.domain() == "samel" || node.op_type().ends_with("LayerNormalization") => input(0),
-            ("SimplifiedLayerNormalization", 0) => input(1),
+            ("", 0) if node.domain() == "samel" => input(0),
+            ("", 0 | 3) if SKIP_NORMS.contains(&node.op_type()) => input(2),
+            (_, 0) if node.op_type() == "SimplifiedLayerNormalization" => input(1),
+            (op, 0) if UNIFORM.contains(&op) => (0..node.input.len()).find_map(input),
+            ("If", _) => node.subgraphs().find_map(|branch| branch.output.get(position)?.element_type()),
             ("Constant", _) => Some(constant_value(node)?.element_type()),
             ("ConstantOfShape", _) => {
                 node.attribute("value").map_or(Some(DataType::F32), |value| Some(value.t.as_ref()?.element_type()))
@@ -58,7 +62,7 @@ impl Types {
                 node.type_attribute("dtype").or(input(0))
             }
             ("MatMulInteger" | "ConvInteger", _) => Some(DataType::I32),
-            ("" | "If" | "Loop" | "Scan" | "Multinomial" | "DynamicQuantizeLinear" | "MelWeightMatrix", _) => None,
+            ("" | "Loop" | "Scan" | "Multinomial" | "DynamicQuantizeLinear" | "MelWeightMatrix", _) => None,
             (op, _) if ["Sequence", "Optional", "Window", "String", "QLinear"].iter().any(|part| op.contains(part)) => {
                 None
             }

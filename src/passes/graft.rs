@@ -104,7 +104,8 @@ impl Graft<'_> {
     /// Continues from a float output, whose tensor gets a new name. Returns that name.
     fn append(&mut self, index: &Index) -> Result<String> {
         let (name, data_type) = (self.output.name().to_owned(), self.output.element_type().unwrap_or(DataType::F32));
-        let producer = index.producer(index.source_through(&name, &["Identity", "Cast"]));
+        let rearranging = ["Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice"];
+        let producer = index.producer(index.source_through(&name, &rearranging));
         ensure!(
             index.producer(&name).is_some(),
             "output {name:?}: expected computed audio, found an input or initializer"

@@ -7,8 +7,9 @@
 use super::opset;
 use super::tail::{self, Ending, PcmTail};
 use crate::audio::quantise::FULL_SCALE;
-use crate::onnx::{Attribute, DataType, Graph, Index, Model, Node, Patch, TensorProto, Types};
+use crate::onnx::{Attribute, DataType, Graph, Index, Model, Node, Patch, TensorProto, Types, ValueInfo};
 use anyhow::{Result, bail, ensure};
+use half::f16;
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -67,32 +68,43 @@ pub fn apply(model: &mut Model, precision: Precision) -> Result<()> {
 
 /// Makes every 16-bit tensor, Cast and binding float32.
 fn widen(model: &mut Model) -> Result<()> {
-    let is_narrow = |data_type: DataType| matches!(data_type, DataType::F16 | DataType::BF16);
-    fn retype(graph: &mut Graph, is_narrow: fn(DataType) -> bool) {
-        let infos = graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info);
-        infos
-            .filter(|info| info.element_type().is_some_and(is_narrow))
-            .for_each(|info| info.set_element_type(DataType::F32));
-        for node in &mut graph.node {
-            let names_type = |attribute: &&mut Attribute| matches!(attribute.name(), "to" | "dtype" | "output_dtype");
-            let attributes = node.attribute.iter_mut().filter(names_type);
-            attributes
-                .filter(|attribute| is_narrow(DataType(attribute.i() as i32)))
-                .for_each(|attribute| attribute.i = Some(DataType::F32.0.into()));
-            node.subgraphs_mut().for_each(|body| retype(body, is_narrow));
-        }
-    }
     let mut patch = Patch::new(model, "precision/");
     restore_full_scale(&model.graph, &mut patch);
-    for tensor in model.graph.tensors_mut().into_iter().filter(|tensor| is_narrow(tensor.element_type())) {
+    for tensor in model.tensors_mut().into_iter().filter(|tensor| is_narrow(tensor.element_type())) {
         *tensor = TensorProto {
             name: tensor.name.clone(),
             ..TensorProto::from_floats(DataType::F32, &tensor.dims, &tensor.values()?)?
         };
     }
-    retype(&mut model.graph, is_narrow);
+    widen_graph(&mut model.graph);
+    for function in &mut model.header.functions {
+        widen_types(&mut function.value_info, &mut function.node);
+    }
     patch.outputs.clone_from(&model.graph.output);
     patch.apply(model).map(drop)
+}
+
+fn is_narrow(data_type: DataType) -> bool {
+    matches!(data_type, DataType::F16 | DataType::BF16)
+}
+
+fn widen_graph(graph: &mut Graph) {
+    widen_types(graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info), &mut graph.node);
+}
+
+fn widen_types<'a>(declared: impl IntoIterator<Item = &'a mut ValueInfo>, nodes: &mut [Node]) {
+    for info in declared.into_iter().filter(|info| info.element_type().is_some_and(is_narrow)) {
+        info.set_element_type(DataType::F32);
+    }
+    for node in nodes {
+        let names_narrow_type = |attribute: &&mut Attribute| {
+            matches!(attribute.name(), "to" | "dtype" | "output_dtype") && is_narrow(DataType(attribute.i() as i32))
+        };
+        for attribute in node.attribute.iter_mut().filter(names_narrow_type) {
+            attribute.i = Some(DataType::F32.0.into());
+        }
+        node.subgraphs_mut().for_each(widen_graph);
+    }
 }
 
 /// In a float16 tail 32767 has become 32768, and widening alone would leave it so.
@@ -176,6 +188,10 @@ impl<'a> Narrowing<'a> {
             self.protected.extend(node.outputs());
             return false;
         }
+        // An input of unknown type cannot be given the Cast that it may need.
+        if node.input.iter().any(|input| !input.is_empty() && self.types.of(input).is_none()) {
+            return false;
+        }
         let floats = node.input.iter().filter(|input| self.types.of(input) == Some(DataType::F32));
         let (constants, computed): (Vec<&String>, Vec<&String>) =
             floats.partition(|input| self.index.constant(input).is_some());
@@ -197,11 +213,15 @@ impl<'a> Narrowing<'a> {
         self.index.constant(self.index.source_through(name, &["Cast", "DequantizeLinear"])).is_some()
     }
 
-    /// Whether a constant keeps its range in 16 bits.
+    /// Whether a constant keeps its range in 16 bits. A lone small value is an epsilon or a scale,
+    /// and must not underflow either.
     fn fits(&self, name: &str) -> bool {
-        let values = || self.index.constant(name).and_then(|constant| constant.values().ok());
+        let in_range = |values: Vec<f64>| {
+            let underflows = matches!(values[..], [value] if value != 0.0 && value.abs() < f16::MIN_POSITIVE.into());
+            !underflows && values.iter().all(|value| !value.is_finite() || value.abs() <= f16::MAX.into())
+        };
         self.narrow_type == DataType::BF16
-            || values().is_some_and(|values| values.iter().all(|value| !value.is_finite() || value.abs() <= 65504.0))
+            || self.index.constant(name).and_then(|constant| constant.values().ok()).is_some_and(in_range)
     }
 
     fn twin(&mut self, name: &'a str, narrow: bool) -> Result<String> {

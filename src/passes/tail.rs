@@ -35,8 +35,10 @@ pub enum Ending<'a> {
     Float,
 }
 
-/// The output to work on: the one named, or the only one, or the only one that is not state.
+/// The output to work on: the one named, or the one grafted, or the only one that is not state.
 pub fn choose_output<'a>(graph: &'a Graph, name: Option<&str>) -> Result<&'a ValueInfo> {
+    let grafted = graph.node.iter().rfind(|node| Record::of(node).is_some()).map(|node| node.output_at(0));
+    let name = name.or(grafted.filter(|&name| graph.output.iter().any(|output| output.name() == name)));
     let is_state = |output: &ValueInfo| {
         output.name().strip_prefix("next_").is_some_and(|state| graph.input.iter().any(|input| input.name() == state))
     };

@@ -4,7 +4,18 @@ use crate::onnx::{DataType, Dim, Index, Model, Node, Patch, Types, ValueInfo};
 use anyhow::{Result, ensure};
 use wildmatch::WildMatch;
 
-const PREFIX: &str = "tap:";
+pub const PREFIX: &str = "tap:";
+/// Constants, and operators whose result is not a tensor.
+const NOT_TAPPED: [&str; 8] = [
+    "Constant",
+    "Optional",
+    "SequenceConstruct",
+    "SequenceEmpty",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceMap",
+    "SplitToSequence",
+];
 
 /// The nodes whose names match any pattern, where `*` and `?` are wildcards. Each must match one.
 pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[String]) -> Result<Vec<&'n Node>> {
@@ -25,7 +36,7 @@ pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[S
 /// node's further outputs are `tap:NODE:1` and so on.
 pub fn add(model: &mut Model, patterns: &[String]) -> Result<Vec<String>> {
     let nodes = matching(model.graph.node.iter(), patterns)?;
-    let outputs = nodes.into_iter().filter(|node| !node.is("Constant")).flat_map(|node| {
+    let outputs = nodes.into_iter().filter(|node| !NOT_TAPPED.contains(&node.standard_op())).flat_map(|node| {
         let name = move |position| {
             format!(
                 "{PREFIX}{}{}",

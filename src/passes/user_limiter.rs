@@ -2,7 +2,7 @@
 
 use super::opset;
 use crate::limiter::graph::{CEILING_INPUT, Layout};
-use crate::onnx::{DataType, Graph, Model, Patch, ValueInfo};
+use crate::onnx::{DataType, Dim, Graph, Model, Patch, ValueInfo};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeSet, HashMap};
 
@@ -64,6 +64,15 @@ fn check_bindings(limiter: &Model, layout: Layout) -> Result<()> {
             "{name:?}: expected {} axes, as the decoder's audio has, found {rank}",
             layout.rank
         );
+        if let Some(dims) = binding.dims() {
+            let has_time_elsewhere = layout.channel_axes().iter().any(|&axis| dims[axis as usize].fixed().is_none());
+            ensure!(
+                dims[layout.time_axis].fixed().is_none() || !has_time_elsewhere,
+                "{name:?}: expected time on axis {}, as in the decoder's audio, found {}",
+                layout.time_axis,
+                Dim::list(&dims)
+            );
+        }
     }
     if let Some(node) = graph.all_nodes().find(|node| !node.is_standard()) {
         bail!("expected standard operators only, found {}; inline any local functions first", node.label());

@@ -5,9 +5,10 @@ use crate::audio::{self, Conversion, Format, Reader};
 use crate::executor::{Executor, Sizing};
 use crate::files::Spool;
 use crate::limiter::{Ceiling, DEFAULT_RATE};
-use crate::onnx::{Index, Model};
+use crate::onnx::{Index, Model, Node};
+use crate::passes::record::Record;
 use crate::passes::tail::{self, Ending};
-use crate::passes::{dither, graft};
+use crate::passes::{dither, taps};
 use crate::report::finite;
 use crate::runtime::codec::{Chunking, Codec, latent_window};
 use crate::runtime::windows::Window;
@@ -18,6 +19,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::fmt;
 use std::path::{Path, PathBuf};
+
+const NO_OUTPUT: &str = "the model has no output";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,38 +72,36 @@ pub fn encode(executor: &Executor, encoder: &Path, wavs: &[PathBuf], conversion:
 /// A model made fit for measuring, and the inputs to measure it on.
 pub struct Rig<'a> {
     executor: &'a Executor,
-    /// Without dither, and without a PCM tail, whose clip would hide error.
+    /// Without dither. Its first output is the audio before any clip or limiter, which would hide error.
     pub model: Model,
     inputs: Vec<Tensors>,
     original: Vec<Tensor>,
 }
 
 impl<'a> Rig<'a> {
-    pub fn new(executor: &'a Executor, model: &Model, inputs: Vec<Tensors>) -> Result<Self> {
+    pub fn new(executor: &'a Executor, model: &Model, output: Option<&str>, inputs: Vec<Tensors>) -> Result<Self> {
         let mut model = model.clone();
         if let Err(reason) = dither::remove(&mut model) {
             log::debug!("random operators stay: {reason:#}");
         }
-        let has_tail = matches!(tail::find(&Index::new(&model.graph), &model.graph.output[0]), Ok(Ending::Pcm(_)));
-        if has_tail {
-            let output = Some(model.graph.output[0].name().to_owned());
-            graft::apply(&mut model, &graft::Options { noclip: true, output, ..Default::default() })?;
-        }
-        let inputs = inputs.into_iter().map(|inputs| with_ceiling(inputs, Ceiling::OFF)).collect();
-        let mut rig = Self { executor, model, inputs, original: Vec::new() };
-        rig.original = rig.first_outputs(rig.model.clone())?;
+        put_raw_audio_first(&mut model, output)?;
+        let inputs: Vec<Tensors> = inputs.into_iter().map(|inputs| with_ceiling(inputs, Ceiling::OFF)).collect();
+        // Two sessions may draw the same noise, so the repeat is on one.
+        let mut runner = executor.open_model(model.clone(), Sizing::Inputs(&[]))?;
+        let mut audio = || -> Result<Vec<Tensor>> {
+            let first = |inputs| runner.run(&fit_inputs(&*runner, inputs)?)?.into_iter().next().context(NO_OUTPUT);
+            inputs.iter().map(first).collect()
+        };
+        let original = audio()?;
         ensure!(
-            rig.original.iter().flat_map(Tensor::to_f64).any(|value| value != 0.0),
+            original.iter().flat_map(Tensor::to_f64).any(|value| value != 0.0),
             "the model's output is silent on these inputs"
         );
-        if rig.model.graph.all_nodes().any(|node| node.is_random()) {
-            let again = rig.first_outputs(rig.model.clone())?;
-            ensure!(
-                again == rig.original,
-                "the model's output is random, so no error can be measured; set its noise inputs to 0"
-            );
-        }
-        Ok(rig)
+        ensure!(
+            !model.all_nodes().any(Node::is_random) || audio()? == original,
+            "the model's output is random, so no error can be measured; set its noise inputs to 0"
+        );
+        Ok(Self { executor, model, inputs, original })
     }
 
     /// Every output, for each set of inputs in turn.
@@ -111,10 +112,8 @@ impl<'a> Rig<'a> {
 
     fn first_outputs(&self, model: Model) -> Result<Vec<Tensor>> {
         let mut first = Vec::new();
-        self.run(model, |outputs| {
-            outputs.into_iter().next().map(|output| first.push(output)).context("the model has no output")
-        })
-        .map(|()| first)
+        self.run(model, |outputs| outputs.into_iter().next().map(|output| first.push(output)).context(NO_OUTPUT))?;
+        Ok(first)
     }
 
     pub fn effect_of(&self, layers: &[QuantisedLayer]) -> Result<Effect> {
@@ -131,4 +130,21 @@ impl<'a> Rig<'a> {
             Effect::NotFinite
         })
     }
+}
+
+fn put_raw_audio_first(model: &mut Model, output: Option<&str>) -> Result<()> {
+    let output = tail::choose_output(&model.graph, output)?.clone();
+    let index = Index::new(&model.graph);
+    let splice = match tail::find(&index, &output) {
+        Ok(Ending::Pcm(tail)) => Some(tail.splice.to_owned()),
+        Ok(Ending::Float) => None,
+        Err(reason) => index.producer(output.name()).and_then(Record::of).map(|record| record.splice).or_else(|| {
+            log::warn!("the error is measured after the model's own clip or limiter: {reason:#}");
+            None
+        }),
+    };
+    let raw = splice.map(|splice| taps::expose(model, &[("raw".into(), splice)])).transpose()?;
+    let first = raw.iter().flatten().next().map_or(output.name(), String::as_str);
+    model.graph.output.sort_by_key(|output| output.name() != first);
+    Ok(())
 }

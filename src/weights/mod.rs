@@ -9,13 +9,14 @@ mod tiers;
 
 pub use tiers::Tier;
 
-use crate::onnx::{Attribute, DataType, Index, Model, Patch, TensorProto};
+use crate::onnx::{Attribute, DataType, Index, Model, Node, Patch, TensorProto, ValueInfo};
 use crate::passes::layer::Layer;
 use crate::passes::{opset, taps};
 use crate::report::finite;
 use anyhow::{Context, Result, ensure};
 use audio_error::Effect;
 use serde::Serialize;
+use std::collections::HashSet;
 use tiers::Quantised;
 
 /// DequantizeLinear takes fp8 from this opset on.
@@ -47,6 +48,13 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
     opset::require_supported(model)?;
     let index = Index::new(&model.graph);
     let candidates = model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::of(&index, node).is_some());
+    if let [first, rest @ ..] = &with_computed_weights(&index)[..] {
+        log::warn!(
+            "{} and {} more compute their weights from constants, and are left as they are",
+            first.label(),
+            rest.len()
+        );
+    }
     let nodes = if patterns.is_empty() {
         candidates.collect()
     } else {
@@ -72,6 +80,21 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
         })
     };
     nodes.into_iter().filter_map(|node| Layer::of(&index, node)).map(one).collect()
+}
+
+/// Layers whose weights are constant but not stored as such, as after an unfolded weight norm.
+fn with_computed_weights<'a>(index: &Index<'a>) -> Vec<&'a Node> {
+    let mut varying: HashSet<&str> = index.graph.fed_inputs().into_iter().map(ValueInfo::name).collect();
+    let mut found = Vec::new();
+    for node in &index.graph.node {
+        if node.is_random() || node.reads().iter().any(|name| varying.contains(name)) {
+            let is_layer = matches!(node.standard_op(), "MatMul" | "Gemm" | "Conv") && !node.is_in_limiter();
+            let weights = node.input_at(1);
+            found.extend((is_layer && !varying.contains(weights) && index.constant(weights).is_none()).then_some(node));
+            varying.extend(node.outputs());
+        }
+    }
+    found
 }
 
 impl QuantisedLayer {

@@ -72,6 +72,38 @@ fn the_limiter_is_never_quantised() {
     assert_refused(quantise(&model, Tier::Int8, &["lim/*".into()]), &["matches no node"]);
 }
 
+fn effect(model: &Model, output: Option<&str>, input: (&str, Tensor)) -> Result<Effect> {
+    let executor = crate::executor::Executor::cpu(&Default::default());
+    audio_error::Rig::new(&executor, model, output, vec![named([input])])?.effect_of(&quantise(model, Tier::Int8, &[])?)
+}
+
+#[test]
+fn the_error_is_that_of_the_raw_audio_whatever_surrounds_it() {
+    let (plain, latent) = (stand_in("same-l/dec_fp16"), || ("latent", noise(&[1, 256, 2], 1)));
+    let mut dressed = plain.clone();
+    graft::apply(&mut dressed, &graft::Options::default()).unwrap();
+    dressed.graph.output.insert(0, dressed.graph.input[0].clone());
+    let wanted = effect(&plain, None, latent()).unwrap();
+    assert!((-60.0..-30.0).contains(&wanted.severity()), "{wanted}");
+    assert_eq!(effect(&dressed, None, latent()).unwrap(), wanted);
+    assert_eq!(effect(&dressed, Some("latent"), latent()).unwrap(), Effect::ErrorToSignalDb(None));
+}
+
+#[test]
+fn a_models_own_noise_is_not_reported_as_error() {
+    let matrix = |name| binding(name, DataType::F32, &[2, 2]);
+    let noisy = model(17, vec![matrix("x")], matrix("y"), |patch| {
+        let weights = patch.constant("w", TensorProto::from_f32(&[2, 2], &gaussian(4, 1)));
+        let (product, noise) = (patch.op("MatMul", &["x", &weights]), patch.op("RandomNormalLike", &["x"]));
+        let turned = patch.op("Transpose", &[&weights]);
+        let computed = patch.op("MatMul", &[&product, &turned]);
+        patch.op("Add", &[&computed, &noise])
+    });
+    assert_refused(effect(&noisy, None, ("x", noise(&[2, 2], 1))), &["output is random"]);
+    let skipped = with_computed_weights(&Index::new(&noisy.graph));
+    assert_eq!(skipped.into_iter().map(Node::name).collect::<Vec<_>>(), ["t/MatMul_1"]);
+}
+
 proptest! {
     #![proptest_config(seeded(500))]
 

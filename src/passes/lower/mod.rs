@@ -56,19 +56,16 @@ pub fn custom_nodes(model: &Model) -> impl Iterator<Item = &Node> {
     let is_call = |node: &Node| {
         functions.iter().any(|function| function.name() == node.op_type() && function.domain() == node.domain())
     };
-    let nodes = model.graph.all_nodes().chain(functions.iter().flat_map(|function| &function.node));
-    nodes.filter(move |node| (!node.is_standard() || can_lower(node)) && !is_call(node))
+    model.all_nodes().filter(move |node| (!node.is_standard() || can_lower(node)) && !is_call(node))
 }
 
 pub fn apply(model: &mut Model) -> Result<Changes> {
     let types = Types::infer(&model.graph);
     let mut patch = Patch::new(model, "");
+    if let Some(node) = model.enclosed_nodes().find(|node| can_lower(node)) {
+        bail!("cannot lower {}, which is inside an If or Loop body or a local function", node.label());
+    }
     for node in &model.graph.node {
-        if let Some(inner) =
-            node.subgraphs().flat_map(|body| body.all_nodes()).find(|inner| lowering_for(inner).is_some())
-        {
-            bail!("cannot lower {}, which is inside the body of {}", inner.label(), node.label());
-        }
         if let Some(lowering) = lowering_for(node) {
             opset::require_supported(model)?;
             inline(lowering, &mut Site { patch: &mut patch, node, types: &types })
@@ -76,10 +73,7 @@ pub fn apply(model: &mut Model) -> Result<Changes> {
         }
     }
     let changes = patch.apply(model)?;
-    let in_use = |domain: &str| {
-        let in_functions = model.header.functions.iter().flat_map(|function| &function.node);
-        domain.is_empty() || model.graph.all_nodes().chain(in_functions).any(|node| node.domain() == domain)
-    };
+    let in_use = |domain: &str| domain.is_empty() || model.all_nodes().any(|node| node.domain() == domain);
     let unused: Vec<&str> = TABLE.iter().map(|entry| entry.domain).filter(|domain| !in_use(domain)).collect();
     model.header.opset_import.retain(|opset| !unused.contains(&opset.domain()));
     Ok(changes)

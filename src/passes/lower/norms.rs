@@ -36,7 +36,7 @@ fn with_skip(site: &mut Site, centres: bool) -> Result<Vec<String>> {
     if let Some(beta) = beta {
         output = patch.op("Add", &[&output, &beta]);
     }
-    Ok(vec![site.typed_like(0, &output), mean, inverse, site.typed_like(0, &sum)])
+    Ok(vec![site.typed_like(2, &output), mean, inverse, site.typed_like(2, &sum)])
 }
 
 /// `SimplifiedLayerNormalization`: returns the output and the inverse deviation.

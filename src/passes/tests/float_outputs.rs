@@ -76,6 +76,28 @@ fn a_float16_output_stays_float16() {
 }
 
 #[test]
+fn the_grafted_output_is_found_again_among_several() {
+    let mut source = vocoder(17, DataType::F32, &[1, 2, -1]);
+    source.graph.output.insert(0, source.graph.input[1].clone());
+    let chosen = |options| grafted(&source, Options { output: Some("audio".into()), pcm: true, ..options });
+    let (limited, unclipped) = (chosen(Options::default()), chosen(noclip()));
+    let tail = cut::tail(&limited, &Splice::find(&limited, &unclipped).unwrap(), 2).unwrap();
+    assert_eq!(
+        run(&tail, [(TAIL_INPUT, Tensor::from_f32(&[1, 1, 2], vec![0.0, 0.25]).unwrap())]).to_f64(),
+        [0.0, 8192.0]
+    );
+}
+
+#[test]
+fn a_users_limiter_with_time_on_another_axis_is_refused() {
+    let planar = |name| binding(name, DataType::F32, &[1, 2, -1]);
+    let user_limiter =
+        Some(model(17, vec![planar("lim_in")], planar("lim_out"), |patch| patch.op("Tanh", &["lim_in"])));
+    let options = Options { user_limiter, ..Options::default() };
+    assert_refused(apply(&mut vocoder(17, DataType::F32, &[1, -1, 2]), &options), &["time on axis 1"]);
+}
+
+#[test]
 fn the_time_axis_is_never_guessed() {
     let mut source = vocoder(17, DataType::F32, &[-1, -1, 1, -1]);
     assert_refused(apply(&mut source, &Options::default()), &["--time-axis"]);

@@ -2,7 +2,7 @@ use super::{grafted, noclip};
 use crate::onnx::{Attribute, DataType, Index, Model, TensorProto, Types};
 use crate::passes::graft::Options;
 use crate::passes::precision::{Precision, apply};
-use crate::passes::{dither, opset};
+use crate::passes::{dither, opset, taps};
 use crate::pipeline::engines::Builder;
 use crate::runtime::Tensor;
 use crate::testing::*;
@@ -68,6 +68,23 @@ fn simulated_bfloat16_really_rounds_activations() {
     apply(&mut model, Precision::Bf16).unwrap();
     // 1.008 becomes 1 + 2^-7, and three times that is a tie, which goes to 3 + 2^-5.
     assert_eq!(run(&model, [("x", Tensor::from_f32(&[1, 1], vec![1.008]).unwrap())]).to_f64(), [3.03125]);
+}
+
+#[test]
+fn an_epsilon_and_an_input_of_unknown_type_keep_their_operator_in_float32() {
+    let vector = |name| binding(name, DataType::F32, &[1, 1]);
+    let mut model = model(17, vec![vector("x")], vector("y"), |patch| {
+        let (weight, epsilon) = (patch.constant("w", TensorProto::from_f32(&[1, 1], &[0.0])), patch.scalar("e", 1e-8));
+        let zero = patch.op("MatMul", &["x", &weight]);
+        let (list, first) =
+            (patch.op("SequenceConstruct", &["x"]), patch.constant("at", TensorProto::from_i64(&[], &[0])));
+        let untyped = patch.op("SequenceAt", &[&list, &first]);
+        let (padded, mixed) = (patch.op("Add", &[&zero, &epsilon]), patch.op("Mul", &[&untyped, &zero]));
+        patch.op("Sum", &[&padded, &mixed])
+    });
+    apply(&mut model, Precision::Fp16).unwrap();
+    taps::add(&mut model, &["*".into()]).unwrap();
+    assert_eq!(run(&model, [("x", noise(&[1, 1], 1))]).into_f32().unwrap(), [1e-8]);
 }
 
 #[test]

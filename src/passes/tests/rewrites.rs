@@ -90,6 +90,23 @@ fn a_lowering_prunes_unused_results_and_refuses_a_node_it_cannot_serve() {
     );
 }
 
+#[test]
+fn a_float16_norm_is_lowered_behind_a_custom_operator_that_changes_the_type() {
+    let half = |name| binding(name, DataType::F16, &[2]);
+    let inputs = vec![binding("ids", DataType::I32, &[2]), half("gamma")];
+    let mut model = model(17, inputs, half("y"), |patch| {
+        let custom = |op_type, inputs: &[&str], output| Node {
+            domain: Some("com.microsoft".into()),
+            ..Node::new(op_type, output, inputs, &[output])
+        };
+        patch.nodes.push(custom("EmbedLayerNormalization", &["ids"], "embedded"));
+        patch.nodes.push(custom("SkipLayerNormalization", &["embedded", "embedded", "gamma"], "normal"));
+        patch.op("Sum", &["normal", "embedded", "gamma"])
+    });
+    lower::apply(&mut model).unwrap();
+    assert_eq!(lower::custom_nodes(&model).map(Node::op_type).collect::<Vec<_>>(), ["EmbedLayerNormalization"]);
+}
+
 fn with_batchnorm(input: &[i64], layer: fn(&mut Patch) -> String) -> Model {
     model(17, vec![binding("x", DataType::F32, input)], binding("y", DataType::F32, &vec![-1; input.len()]), |patch| {
         let before = layer(patch);

@@ -3,6 +3,7 @@ use crate::audio::quantise::Rounding;
 use crate::executor::Sizing;
 use crate::onnx::{Attribute, DataType, Node, Opset};
 use crate::passes::graft::Options;
+use crate::passes::precision::{self, Precision};
 use crate::passes::{cut, dither, lower};
 use crate::testing::*;
 use crate::verify::measure::Distance;
@@ -36,6 +37,35 @@ fn only_dither_is_removed_as_dither() {
 
     sampling.graph.node.iter_mut().find(|node| node.name() == "/Add_1").unwrap().op_type = Some("Sub".into());
     assert_refused(dither::remove(&mut sampling), &["/RandomNormalLike", "found Sub node \"/Add_1\""]);
+}
+
+#[test]
+fn a_models_own_sampling_is_not_taken_for_dither() {
+    let vector = |name| binding(name, DataType::F32, &[4]);
+    let mut sampler = model(17, vec![vector("mean"), vector("deviation")], vector("y"), |patch| {
+        let noise = patch.op("RandomNormalLike", &["mean"]);
+        let scaled = patch.op("Mul", &[&noise, "deviation"]);
+        patch.op("Add", &["mean", &scaled])
+    });
+    assert_refused(dither::remove(&mut sampler), &["not dither", "at most 0.01"]);
+}
+
+#[test]
+fn passes_do_not_overlook_local_functions() {
+    let with_function = |node: Node| {
+        let mut model = stand_in("same-l/dec_fp16");
+        model.header.functions.push(Default::default());
+        model.header.functions[0].node.push(node);
+        model
+    };
+    let mut noisy = with_function(Node::new("RandomNormalLike", "inner", &["x"], &["y"]));
+    assert_refused(dither::remove(&mut noisy), &["\"inner\"", "local function"]);
+    let mut custom = with_function(Node::new("SimplifiedLayerNormalization", "inner", &["x", "w"], &["y"]));
+    assert_refused(lower::apply(&mut custom), &["\"inner\"", "local function"]);
+    let attribute = vec![Attribute::int("to", DataType::F16.0.into())];
+    let mut half = with_function(Node { attribute, ..Node::new("Cast", "inner", &["x"], &["y"]) });
+    precision::apply(&mut half, Precision::Fp32).unwrap();
+    assert_eq!(half.header.functions[0].node[0].cast_target(), Some(DataType::F32));
 }
 
 #[test]

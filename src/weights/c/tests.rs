@@ -83,7 +83,7 @@ fn layer_model(
 fn program(model: &Model, input: &Tensor, first: Normalisation) -> Result<(Program, Model)> {
     let (executor, layers) = (Executor::cpu(&Native::default()), quantise(model, Tier::Pot5, &[])?);
     Ok((
-        Program::new(&Rig::new(&executor, model, vec![named([("x", input.clone())])])?, &layers, first)?,
+        Program::new(&Rig::new(&executor, model, None, vec![named([("x", input.clone())])])?, &layers, first)?,
         applied(model, &layers)?,
     ))
 }
