@@ -38,6 +38,7 @@ fn limit_is_bit_identical_to_the_grafted_tail_and_listen_writes_every_track() {
             .all(|(raw, removed)| (raw - removed - raw.clamp(-1.0, 1.0)).abs() < 1e-6)
     );
     assert_eq!((folder.files("out/short-2").len(), folder.floats("out/short/raw.wav").len()), (8, 2 * 4410));
+    folder.run("listen take.wav --limiter limiter/exported.onnx -o out").exits(2, &["cannot take --limiter"]);
     folder.run("listen out/take/raw.wav take.wav -o out").exits(2, &["would be overwritten"]);
 }
 
@@ -47,7 +48,7 @@ fn limit_converts_between_formats_files_and_pipes() {
     folder.tone("in.wav", 3.0, 20_001, 96_000, 3);
     assert!(folder.ok("limit -q in.wav same.wav --ceiling off --format f32").stdout.is_empty());
     assert_eq!(folder.floats("same.wav"), folder.floats("in.wav"));
-    folder.run("limit in.wav clipped.wav --ceiling off").exits(0, &["were clipped"]);
+    folder.run("limit -q in.wav clipped.wav --ceiling off").exits(0, &["were clipped"]);
 
     folder.ok("limit in.wav float.wav --ceiling -6dB --format f32");
     for (quantiser, most_error) in [("nearest", 0.5), ("truncate", 1.0), ("tpdf", 1.5)] {
@@ -64,14 +65,44 @@ fn limit_converts_between_formats_files_and_pipes() {
         }
     }
 
-    let (input, output) = (File::open(folder.path("in.wav")).unwrap(), File::create(folder.path("piped.wav")).unwrap());
-    Ran::of(folder.command("limit - - --ceiling -6dB --format f32").stdin(input).stdout(output))
-        .exits(0, &["loudness"]);
-    folder.ok("limit piped.wav piped.wav --ceiling off --format f32");
-    assert!(folder.read("piped.wav") == folder.read("float.wav"));
+    for stdout in ["-", "/dev/stdout"] {
+        let (input, output) =
+            (File::open(folder.path("in.wav")).unwrap(), File::create(folder.path("piped.wav")).unwrap());
+        Ran::of(folder.command(&format!("limit - {stdout} --ceiling -6dB --format f32")).stdin(input).stdout(output))
+            .exits(0, &["loudness"]);
+        folder.ok("limit piped.wav piped.wav --ceiling off --format f32");
+        assert!(folder.read("piped.wav") == folder.read("float.wav"));
+    }
     folder.write("bad.wav", [&folder.read("in.wav")[..200_000 / 12 * 12 + 68], &[0xFF; 12]].concat());
     folder.run("limit bad.wav piped.wav").exits(2, &["frame 16666", "NaN"]);
     assert!(folder.read("piped.wav") == folder.read("float.wav"));
+}
+
+/// `in.wav` through ffmpeg.
+fn encoded(folder: &Folder, name: &str, options: &[&str]) -> Vec<u8> {
+    let mut ffmpeg = Command::new("ffmpeg");
+    Ran::of(ffmpeg.current_dir(folder.path("")).args(["-v", "error", "-i", "in.wav"]).args(options).arg(name))
+        .exits(0, &[]);
+    folder.read(name)
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_an_mp3_is_read_to_its_end_whatever_its_header_says() {
+    let folder = Folder::new();
+    folder.tone("in.wav", 0.8, 88_200, 44_100, 2);
+    let seconds = |name: &str, warning: &str| {
+        let ran = folder.run(&format!("limit -q {name} out.wav --format f32")).exits(0, &[warning]);
+        assert_eq!(ran.stderr.is_empty(), warning.is_empty(), "{}", ran.stderr);
+        folder.floats("out.wav").len() as f64 / 88_200.0
+    };
+    // The first frames' bit rate is far over the mean in one file, and far under it in the other.
+    for (name, filter) in [("late.mp3", "adelay=4s:all=1"), ("early.mp3", "apad=pad_dur=4")] {
+        encoded(&folder, name, &["-af", filter, "-q:a", "2", "-write_xing", "0"]);
+        assert!((6.0..6.1).contains(&seconds(name, "")), "{name}");
+    }
+    folder.write("joined.mp3", encoded(&folder, "one.mp3", &[]).repeat(2));
+    assert!((4.0..4.1).contains(&seconds("joined.mp3", "recovered the audio that follows")));
 }
 
 #[test]
@@ -81,17 +112,7 @@ fn with_ffmpeg_compressed_files_read_in_step_and_say_when_they_are_cut_short() {
     folder.tone("in.wav", 0.8, 88_201, 44_100, 2);
     let clean = folder.floats("in.wav");
     for (extension, most_error) in [("flac", 1e-6), ("aiff", 1e-4), ("mp3", 0.05), ("ogg", 0.05)] {
-        let encoded = folder.path(&format!("a.{extension}"));
-        assert!(
-            Command::new("ffmpeg")
-                .args(["-v", "error", "-i"])
-                .arg(folder.path("in.wav"))
-                .arg(&encoded)
-                .status()
-                .unwrap()
-                .success()
-        );
-        let bytes = std::fs::read(encoded).unwrap();
+        let bytes = encoded(&folder, &format!("a.{extension}"), &[]);
         folder.write("misnamed.wav", &bytes);
         assert_eq!(folder.ok("limit -q misnamed.wav out.wav --ceiling off --format f32").stderr, "");
         let read = folder.floats("out.wav");

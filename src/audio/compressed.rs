@@ -8,8 +8,9 @@ use symphonia::core::codecs::audio::{AudioDecoder, AudioDecoderOptions};
 use symphonia::core::errors::Error;
 use symphonia::core::formats::probe::Hint;
 use symphonia::core::formats::{FormatOptions, FormatReader, TrackType};
-use symphonia::core::io::{MediaSourceStream, MediaSourceStreamOptions};
+use symphonia::core::io::{MediaSource, MediaSourceStream, MediaSourceStreamOptions, ReadOnlySource};
 use symphonia::core::meta::MetadataOptions;
+use symphonia::core::units::Duration;
 
 pub struct Decoder {
     container: Box<dyn FormatReader>,
@@ -17,6 +18,8 @@ pub struct Decoder {
     track: u32,
     format: Format,
     pub declared_frames: Option<u64>,
+    /// Where the packets end that an MP3's header counts. In joined files more follow.
+    counted_end: Option<u64>,
     frames_read: u64,
     /// What else shows that the stream is not whole.
     damage: Option<&'static str>,
@@ -33,9 +36,9 @@ impl Decoder {
         let start = input.peek(4096)?;
         let first = start.iter().position(|&byte| byte != 0).unwrap_or(0);
         let is_ogg = start.starts_with(b"OggS");
-        let known = matches!(start[first..], [b'f', b'L', b'a', b'C', ..] | [0xFF, 0xE0..=0xFF, ..]);
+        let is_mp3 = matches!(start[first..], [0xFF, 0xE0..=0xFF, ..]);
         ensure!(
-            known || is_ogg,
+            is_mp3 || is_ogg || start[first..].starts_with(b"fLaC"),
             "it is not WAV, FLAC, AIFF, MP3 or Ogg Vorbis: it starts with \"{}\"",
             start[..start.len().min(12)].escape_ascii()
         );
@@ -51,7 +54,10 @@ impl Decoder {
         }
         std::io::Seek::rewind(&mut file)?;
         contained(|| {
-            let stream = MediaSourceStream::new(Box::new(file), MediaSourceStreamOptions::default());
+            // If it can seek, `symphonia` guesses an MP3's length from its first frames, and stops there.
+            let source: Box<dyn MediaSource> =
+                if is_mp3 { Box::new(ReadOnlySource::new(file)) } else { Box::new(file) };
+            let stream = MediaSourceStream::new(source, MediaSourceStreamOptions::default());
             let container = symphonia::default::get_probe()
                 .probe(&Hint::new(), stream, FormatOptions::default(), MetadataOptions::default())
                 .context("its header is damaged or cut short")?;
@@ -63,10 +69,22 @@ impl Decoder {
             let codec = symphonia::default::get_codecs()
                 .make_audio_decoder(params, &AudioDecoderOptions::default())
                 .context("its codec is not FLAC, MP3 or Vorbis")?;
+            let counted_end =
+                track.num_frames.filter(|_| is_mp3).map(|frames| frames + u64::from(track.padding.unwrap_or(0)));
             let (track, declared_frames) = (track.id, track.num_frames);
             let damage = unended.then_some("it has no last page");
             Ok((
-                Self { container, codec, track, format, declared_frames, frames_read: 0, damage, finished: false },
+                Self {
+                    container,
+                    codec,
+                    track,
+                    format,
+                    declared_frames,
+                    counted_end,
+                    frames_read: 0,
+                    damage,
+                    finished: false,
+                },
                 format,
             ))
         })
@@ -84,6 +102,9 @@ impl Decoder {
                 (Some(declared), _) if frames < declared => {
                     warnings.push(format!("cut short or damaged: recovered {frames} of {declared} frames"));
                 }
+                (Some(declared), _) if frames > declared && self.counted_end.is_some() => {
+                    warnings.push(format!("the header counts {declared} frames; recovered the audio that follows too"));
+                }
                 (_, Some(damage)) => {
                     warnings.push(format!("cut short or damaged ({damage}): recovered {frames} frames"))
                 }
@@ -94,7 +115,7 @@ impl Decoder {
     }
 
     fn decode_packet(&mut self, out: &mut Vec<f32>) -> Result<()> {
-        let packet = match self.container.next_packet() {
+        let mut packet = match self.container.next_packet() {
             Ok(packet) => packet,
             Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
                 self.damage = Some("it ends inside a packet");
@@ -106,6 +127,11 @@ impl Decoder {
             Err(error) => bail!("it is damaged at frame {}: {error}", self.frames_read),
         };
         self.finished = packet.is_none();
+        if let Some((packet, end)) = packet.as_mut().zip(self.counted_end)
+            && u64::try_from(packet.pts.get()).is_ok_and(|start| start >= end)
+        {
+            packet.trim_end = Duration::ZERO;
+        }
         match packet.filter(|packet| packet.track_id == self.track).map(|packet| self.codec.decode(&packet)) {
             Some(Ok(audio)) => {
                 let format = Format { rate: audio.spec().rate(), channels: audio.spec().channels().count() };

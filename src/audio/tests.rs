@@ -160,6 +160,10 @@ fn unfinished_files_are_recovered_with_a_warning() {
             assert!(samples == SIGNAL[..2 * frames] && warnings.contains(warning), "{samples:?} {warnings}");
         }
     }
+    let died_inside_a_frame = [with_data_size(4), vec![1; 4 * 2000 + 3]].concat();
+    for is_file in [true, false] {
+        assert_eq!(read(&died_inside_a_frame, is_file).unwrap().0.len(), 2 * 2003);
+    }
 }
 
 #[test]

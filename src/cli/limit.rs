@@ -4,12 +4,13 @@ use super::console::{self, table};
 use super::options::gain;
 use crate::audio::meter::Levels;
 use crate::audio::{Reader, SampleFormat};
+use crate::files;
 use crate::limiter::Ceiling;
 use crate::listen::limit::{self, Options, Quantiser};
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 #[group(id = "limit")]
@@ -39,7 +40,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, quiet: bool) -> Result<()> {
     let Arguments { input, out, gain_db, ceiling, format, quantiser, json } = arguments;
-    let to_stdout = out == Path::new("-");
+    let to_stdout = files::is_stdout(out);
     ensure!(
         !to_stdout || !std::io::stdout().is_terminal(),
         "standard output is a terminal; redirect it, or name a file"
@@ -58,12 +59,6 @@ pub fn run(arguments: &Arguments, quiet: bool) -> Result<()> {
         metered: *json || !quiet,
     };
     let Some(metering) = limit::run(Reader::open(input)?, out, options)? else { return Ok(()) };
-    if metering.clipped_samples > 0 {
-        log::warn!(
-            "{} samples were past full scale, and were clipped; --format f32 keeps them",
-            metering.clipped_samples
-        );
-    }
     if *json {
         return console::print_json(&metering);
     }

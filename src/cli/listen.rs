@@ -32,8 +32,8 @@ pub struct Arguments {
     /// The precision to decode in [default: the variant's]
     #[arg(long, value_enum)]
     precision: Option<Precision>,
-    /// On a GPU, the output folder whose engines are reused or built
-    #[arg(long, value_name = "DIR", default_value = "engines/out")]
+    /// On a GPU, the folder whose engines are reused, or rebuilt if their options differ
+    #[arg(long, value_name = "DIR", default_value = "engines/out/listen")]
     engines: PathBuf,
     #[command(flatten)]
     encoding: Encoding,

@@ -2,7 +2,7 @@
 
 use super::scratch::Unfinished;
 use super::{Stamp, finish_digest};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use std::fs::{self, File, Permissions};
@@ -23,12 +23,11 @@ pub struct AtomicFile {
 
 impl AtomicFile {
     pub fn create(target: &Path) -> Result<Self> {
+        super::refuse_folder(target)?;
         let existing = fs::metadata(target).ok();
-        let names_folder = existing.as_ref().is_some_and(|kind| kind.is_dir())
-            || target.as_os_str().as_encoded_bytes().ends_with(b"/");
-        ensure!(!names_folder, "{} is a folder; give a file name", target.display());
-        // `/dev/stdout` is a link, and leads to a regular file when the output is redirected.
-        let is_stream = target.starts_with("/dev/fd") || target == Path::new("/dev/stdout");
+        // These are links, which lead to a regular file when the stream is redirected.
+        let is_stream =
+            ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"].iter().any(|place| target.starts_with(place));
         if is_stream || existing.as_ref().is_some_and(|kind| !kind.is_file()) {
             return Ok(Self { file: tempfile::tempfile()?, partial: None, target: target.into() });
         }

@@ -50,6 +50,16 @@ pub fn read_text(path: &Path) -> Result<String> {
     text.with_context(|| format!("{} is not UTF-8 or UTF-16 text; save it as UTF-8", path.display()))
 }
 
+pub fn refuse_folder(path: &Path) -> Result<()> {
+    let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(!names_folder, "{} is a folder; give a file name", path.display());
+    Ok(())
+}
+
+pub fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
+}
+
 pub fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot create the folder {}", path.display()))
 }

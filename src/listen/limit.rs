@@ -66,16 +66,19 @@ pub fn run(mut reader: Reader, out: &Path, options: Options) -> Result<Option<Me
             after.add(encoder.written())?;
             reduction.add(&part.gains());
             samples += part.input().len();
-            if options.format != SampleFormat::F32 && options.ceiling.linear() > 1.0 {
-                part.limit(&mut encoder.floats, |sample| sample);
-                clipped_samples += encoder.floats.iter().filter(|sample| sample.abs() > 1.0).count() as u64;
-            }
+        }
+        if options.format != SampleFormat::F32 && options.ceiling.linear() > 1.0 {
+            part.limit(&mut encoder.floats, |sample| sample);
+            clipped_samples += encoder.floats.iter().filter(|sample| sample.abs() > 1.0).count() as u64;
         }
         if piece.is_none() {
             break;
         }
     }
     writer.finish()?;
+    if clipped_samples > 0 {
+        log::warn!("{clipped_samples} samples were past full scale, and were clipped; --format f32 keeps them");
+    }
     let seconds = (samples / format.channels) as f64 / f64::from(format.rate);
     Ok(meters.map(|[before, after]| Metering {
         seconds,

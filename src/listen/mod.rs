@@ -84,6 +84,10 @@ pub fn run(
 ) -> Result<Vec<Rendered>> {
     ensure!(inputs.len() <= MOST_INPUTS, "one page takes up to {MOST_INPUTS} inputs, not {}", inputs.len());
     let [recipe] = &pipeline.recipes[..] else { anyhow::bail!("listen takes one variant") };
+    ensure!(
+        pipeline.graft.user_limiter.is_none(),
+        "listen cannot take --limiter: its gain curves and differences are the reference limiter's"
+    );
     let (codec, chunking) = (&recipe.codec, pipeline.chunking);
     let (format, params) = (
         Format::new(recipe.sample_rate, codec.channels)?,

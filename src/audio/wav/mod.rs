@@ -201,7 +201,8 @@ impl Decoder {
         self.finished = true;
         Ok(match remaining {
             _ if is_metadata || only_padding => None,
-            Some(extra) if counted > 0 && extra % frame_bytes != 0 => {
+            // Any more than this is taken for audio, since a recorder may die inside a frame.
+            Some(extra) if counted > 0 && extra < LOOK as u64 && extra % frame_bytes != 0 => {
                 Some(format!("ignored {extra} bytes after the audio that are neither a chunk nor whole frames"))
             }
             _ => {
