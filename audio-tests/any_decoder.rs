@@ -67,6 +67,7 @@ fn a_recipe_takes_a_float_vocoder_through_the_whole_pipeline() {
         format!("format = 1\nname = 'mine'\nsample_rate = 22050\nprecision = 'fp32'\n[decoder]\n{decoder}\n"),
     );
     folder.run("--recipe mine/r.toml --sm 89 --out out").exits(0, &["PASS  codec.exact-host", "PASS  tail.exact-host"]);
+    folder.run("verify out --baseline out/report.json").exits(0, &["0 regressions"]);
     assert!(folder.path("out/sm_89/mine/dec_fp32_chunkable_limiter.trt").is_file());
     folder.write("mine/r.toml", String::from_utf8(folder.read("mine/r.toml")).unwrap().replace("'mine'", "'../mine'"));
     folder.run("--recipe mine/r.toml").exits(2, &["becomes a folder"]);

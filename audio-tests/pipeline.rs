@@ -3,6 +3,7 @@ use std::process::Stdio;
 
 /// One short case on each route, for tests that are about building.
 const BRIEF: &str = "--sm 89 --out out --case tone-over/1";
+const GRAPH: &str = "out/onnx/demo/dec_fp32_limiter.onnx";
 const LIMITED: &str = "out/sm_89/demo/dec_fp32_chunkable_limiter.trt";
 
 #[test]
@@ -76,8 +77,13 @@ fn a_rerun_rebuilds_only_what_changed() {
     assert!(folder.ok(&line).built().is_empty());
     plan[5000] ^= 1;
     folder.write(LIMITED, &plan);
-    folder.run("verify out --case tone-over/1").exits(1, &["FAIL  files.plans-intact"]);
+    for _ in 0..2 {
+        folder.run("verify out --case tone-over/1 --json out/report.json").exits(1, &["FAIL  files.plans-intact"]);
+    }
     assert_eq!(folder.run(&line).exits(0, &["damaged"]).built(), [limited]);
+
+    folder.edit(GRAPH, GRAPH, |graph| graph.name = Some("edited".into()));
+    folder.run("verify out --case tone-over/1").exits(1, &["FAIL  files.graphs-intact", "PASS  codec.exact-host"]);
 
     folder.write(&format!("{LIMITED}.json"), "{");
     assert_eq!(folder.ok(&line).built(), [limited]);
@@ -94,6 +100,7 @@ fn a_run_in_which_the_limiter_never_engaged_does_not_pass() {
     folder.tone("quiet.wav", 0.5, 9000, 44_100, 2);
     folder.run("--sm 89 --out out --wav quiet.wav").exits(1, &["FAIL  codec.engaged", "--gain-db"]);
     folder.ok("verify out --wav quiet.wav --gain-db 9 --no-chunking");
+    folder.run("--sm 89 --out out --wav quiet.wav --kind enc").exits(0, &["PASS  encoder.latents-finite"]);
 }
 
 #[test]
@@ -101,7 +108,11 @@ fn what_cannot_run_exits_2_before_anything_is_written() {
     let folder = Folder::new();
     folder.write("bad.wav", "not audio");
     folder.write("models/onnx/same-l/dec_fp16.onnx", folder.read(SAME_L));
-    let refusals: [(&str, &[&str]); 9] = [
+    let refusals: [(&str, &[&str]); 13] = [
+        ("--case sweep --case typo", &["\"typo\" matches no case"]),
+        ("--latent fixtures/same-l/expected.npz", &["8192 channels, found 256"]),
+        ("--html fixtures", &["is a folder"]),
+        ("--wav bad.wav --json bad.wav", &["is an input"]),
         ("--backend tensorrt", &["needs a GPU"]),
         ("--variant same-m", &["same-s, same-l"]),
         ("--wav bad.wav", &["bad.wav", "not WAV"]),

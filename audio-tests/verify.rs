@@ -65,7 +65,11 @@ fn the_unmodified_pair_passes() {
     assert!(page.contains("<h1 class=\"PASS\">") && page.matches("<svg").count() == 5 && !page.contains("http"));
     assert!(String::from_utf8(folder.read("r.xml")).unwrap().contains("failures=\"0\""));
     folder.run(&format!("{VERIFY} --ceiling -6dB --latent fixtures/same-l/expected.npz")).exits(0, &["16422 peak"]);
-    folder.run(&format!("{VERIFY} --case nothing")).exits(2, &["matches no case"]);
+    folder.run(&format!("{VERIFY} --case sweep --case nothing")).exits(2, &["\"nothing\" matches no case"]);
+    folder.run(&format!("{VERIFY} --json limited.onnx")).exits(2, &["is an input"]);
+    folder.run(&format!("{VERIFY} --html r --junit r")).exits(2, &["two reports"]);
+    let bursts = folder.ok(&format!("{VERIFY} --samples-per-latent 256 --case burst-plus-40-db --junit -"));
+    assert!(bursts.stdout.starts_with("<?xml") && bursts.stdout.contains("tail.engaged"));
     folder.run("verify --limited noclip.onnx --noclip limited.onnx").exits(2, &["swapped"]);
 }
 
@@ -161,6 +165,35 @@ fn the_hard_clip_left_in_is_caught() {
     folder
         .run(&format!("verify --limited {SAME_L} --noclip noclip.onnx --case sweep"))
         .exits(1, &["FAIL  tail.ceiling"]);
+}
+
+#[test]
+fn the_hard_clip_left_in_both_graphs_is_caught() {
+    let folder = Folder::new();
+    folder.edit(SAME_L, "twice.onnx", |graph| {
+        let clip = graph.node.iter().position(|node| node.op_type() == "Clip").unwrap();
+        insert(graph, clip, 0, "Clip", vec![scalar(-1.0), scalar(1.0)], None);
+    });
+    folder.ok("graft twice.onnx limited.onnx --lower");
+    folder.ok("graft twice.onnx noclip.onnx --lower --noclip");
+    folder
+        .run(&format!("{VERIFY} --case random-latent/8"))
+        .exits(1, &["FAIL  noclip.unclipped", "PASS  codec.exact-host"]);
+}
+
+#[test]
+fn a_decoder_of_fixed_length_is_verified_at_that_length() {
+    let folder = pair(SAME_L, "");
+    for name in ["limited.onnx", "noclip.onnx"] {
+        folder.edit(name, name, |graph| {
+            let tensor = graph.input[0].value_type.as_mut().unwrap().tensor.as_mut().unwrap();
+            let length = &mut tensor.shape.as_mut().unwrap().dim[2];
+            (length.value, length.param) = (Some(5), None);
+        });
+    }
+    folder
+        .run(&format!("{VERIFY} --latent fixtures/same-l/expected.npz --case expected.npz"))
+        .exits(0, &["PASS  codec.exact-host", "only one shape"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::runtime::profile::{Profile, Shapes};
 use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, is_rtx_target, plan};
 use crate::runtime::{Runner, Tensors};
 use anyhow::{Context, Result, bail, ensure};
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -71,11 +71,19 @@ pub struct Executor {
     pub cuda_graphs: bool,
     /// How what ran differs from what was given.
     notes: RefCell<Vec<String>>,
+    /// Holds the timing cache of the temporary engines, so that twins pick the same kernels.
+    timings: OnceCell<ScratchDir>,
 }
 
 impl Executor {
     pub fn cpu(native: &Native) -> Self {
-        Self { native: native.clone(), gpu: None, cuda_graphs: true, notes: RefCell::default() }
+        Self {
+            native: native.clone(),
+            gpu: None,
+            cuda_graphs: true,
+            notes: RefCell::default(),
+            timings: OnceCell::new(),
+        }
     }
 
     pub fn new(native: &Native, backend: Backend) -> Result<Self> {
@@ -161,10 +169,15 @@ impl Executor {
             &sizing.profiles(&model.graph)?,
             &Targets(vec![gpu.sm]),
             &BuildOptions::default(),
-            None,
+            Some(&self.timing_cache()?),
             &plan,
         )?;
         plan.commit()?;
         self.open_plan(&plan_path)
+    }
+
+    fn timing_cache(&self) -> Result<PathBuf> {
+        let unused = ScratchDir::new()?;
+        Ok(self.timings.get_or_init(|| unused).path().join("timing.cache"))
     }
 }

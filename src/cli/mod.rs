@@ -67,7 +67,7 @@ enum Command {
     /// Build one TensorRT plan from an ONNX graph
     Build(build::Arguments),
     /// Check an output folder, or any pair of limited and noclip decoders
-    Verify(verify::Arguments),
+    Verify(Box<verify::Arguments>),
     /// Measure latency, real-time factor and scratch memory
     Bench(bench::Arguments),
     /// Limit an audio file on the host, as the engine's tail would

@@ -225,6 +225,9 @@ pub struct Signals {
     /// Run only this case
     #[arg(long, value_name = "NAME")]
     case: Vec<String>,
+    /// On a GPU, check only this optimization profile, where another's scratch does not fit
+    #[arg(long, value_name = "N")]
+    profile: Option<usize>,
     #[command(flatten)]
     pub encoding: Encoding,
 }
@@ -239,6 +242,7 @@ impl Signals {
             inputs: self.inputs.clone(),
             conversion: self.encoding.conversion(),
             only: self.case.clone(),
+            profile: self.profile,
         }
     }
 }

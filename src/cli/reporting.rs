@@ -4,9 +4,11 @@ use super::Outcome;
 use super::console::{self, table};
 use crate::files;
 use crate::report::{Report, Run, Status, decibels, html, junit};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::{Path, PathBuf};
+
+type Render = fn(&Report) -> Result<String>;
 
 #[derive(Args)]
 #[command(next_help_heading = "Report")]
@@ -37,19 +39,38 @@ impl Reporting {
             .into_iter()
             .flatten()
             .map(PathBuf::as_path)
-            .filter(|&path| path != Path::new("-"))
+            .filter(|path| !files::is_stdout(path))
+    }
+
+    /// Refuses, before the run, a report that could not be written or would replace something else.
+    pub fn check(&self, inputs: &[PathBuf]) -> Result<()> {
+        let paths: Vec<&PathBuf> = [&self.json, &self.junit, &self.html].into_iter().flatten().collect();
+        for (at, path) in paths.iter().enumerate() {
+            files::refuse_folder(path)?;
+            let is_same = |other: &PathBuf| files::is_same_file(path, other);
+            ensure!(!inputs.iter().any(is_same), "{} is an input, and a report would replace it", path.display());
+            let is_taken = |other: &&PathBuf| other == path || is_same(other) && path.is_file();
+            ensure!(!paths[..at].iter().any(is_taken), "two reports cannot both go to {}", path.display());
+        }
+        Ok(())
     }
 
     pub fn publish(&self, report: &Report) -> Result<Outcome> {
-        match self.json.as_deref() {
-            Some(path) if path == Path::new("-") => console::print_json(report)?,
-            path => {
-                console::print_lines(&lines(report))?;
-                path.map(|path| files::write_json(path, report)).transpose()?;
+        let forms: [(_, Render); 3] = [
+            (&self.json, |report| Ok(serde_json::to_string_pretty(report)? + "\n")),
+            (&self.junit, junit::render),
+            (&self.html, |report| Ok(html::render(report))),
+        ];
+        if !forms.iter().any(|(path, _)| path.as_deref().is_some_and(files::is_stdout)) {
+            console::print_lines(&lines(report))?;
+        }
+        for (path, render) in forms {
+            match path {
+                Some(path) if files::is_stdout(path) => console::print(&render(report)?)?,
+                Some(path) => files::write(path, render(report)?)?,
+                None => {}
             }
         }
-        self.junit.as_deref().map(|path| files::write(path, junit::render(report)?)).transpose()?;
-        self.html.as_deref().map(|path| files::write(path, html::render(report))).transpose()?;
         Ok(if report.verdict == Status::Pass { Outcome::Passed } else { Outcome::Failed })
     }
 }

@@ -94,6 +94,9 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Outcome> {
     if list {
         return console::print_lines(&listing(&pipeline)).map(|()| Outcome::Passed);
     }
+    reporting.check(
+        &pipeline.selection.files().chain(&recipe).cloned().chain(pipeline.recipe_inputs()?).collect::<Vec<_>>(),
+    )?;
     let (baseline, report_path) = (reporting.baseline()?, pipeline.out.join(REPORT));
     let report = pipeline.run(|report| {
         baseline.iter().for_each(|baseline| report.compare_with(baseline));

@@ -75,6 +75,7 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
                 name: files::name_of(limited),
                 decoders: Some(subjects::pair(limited, noclip)?),
                 encoder: arguments.encoder.clone(),
+                encoder_graph: arguments.encoder.as_deref().map(subjects::graph_of).transpose()?.flatten(),
                 params: LimiterParams::new(Ceiling::DEFAULT, DEFAULT_RATE)?,
                 rounding: rounding(false),
                 codec: Codec::default(),
@@ -88,11 +89,14 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
     };
     found.iter_mut().try_for_each(|found| arguments.adjust(&mut found.subject))?;
 
-    let first = &found.first().context("the folder's report lists nothing to verify")?.subject;
-    let material = Material::load(
-        &arguments.signals.selection(),
-        Format { rate: first.params.sample_rate(), channels: first.codec.channels },
-    )?;
+    let Found { subject: first, recipe_inputs, .. } =
+        found.first().context("the folder's report lists nothing to verify")?;
+    let selection = arguments.signals.selection().or_inputs(recipe_inputs.clone());
+    let base = if arguments.limited.is_some() { Path::new("") } else { folder };
+    let models = found.iter().flat_map(|found| &found.files).map(|file| base.join(&file.path));
+    arguments.reporting.check(&models.chain(selection.files().cloned()).collect::<Vec<_>>())?;
+    let material =
+        Material::load(&selection, Format { rate: first.params.sample_rate(), channels: first.codec.channels })?;
     let excerpts = arguments.excerpts.clone().unwrap_or(home.join(FAILURES));
     let check = |found| verify_one(found, &material, &executor, arguments, &excerpts);
     let mut report = Report::new(found.into_iter().map(check).collect::<Result<_>>()?, pipeline::versions(&executor)?);
@@ -102,15 +106,18 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
 }
 
 fn verify_one(
-    Found { subject, files, checks }: Found,
+    Found { subject, files, checks, recipe_inputs }: Found,
     material: &Material,
     executor: &Executor,
     arguments: &Arguments,
     excerpts: &Path,
 ) -> Result<Run> {
     log::info!("verifying {} with {}", subject.name, executor.name());
-    let mut run =
-        Run { files, ..verify::run(&subject, material, executor, arguments.signals.encoding.chunking(), excerpts)? };
+    let mut run = Run {
+        files,
+        recipe_inputs,
+        ..verify::run(&subject, material, executor, arguments.signals.encoding.chunking(), excerpts)?
+    };
     // Intact files alone prove nothing.
     let proved_something = run.passed();
     run.checks.extend(checks.into_iter().filter(|check| proved_something || check.failed()));

@@ -1,9 +1,11 @@
 //! Takes a grafted decoder apart for checking: its tail alone, and its raw audio as an extra output.
 
+use super::graft;
 use super::record::Record;
+use super::tail::{choose_output, clip_before};
 use crate::audio::quantise::Rounding;
 use crate::limiter::graph::CEILING_INPUT;
-use crate::onnx::{DataType, Dim, Index, Model, Patch, Types, ValueInfo};
+use crate::onnx::{DataType, Dim, Index, Model, Node, Patch, Types, ValueInfo};
 use anyhow::{Context, Result, bail, ensure};
 
 /// The input of a cut tail: float32 `[batch, time, channels]`, as a noclip decoder emits it.
@@ -23,7 +25,7 @@ impl Splice {
     /// Reads the splice point off the noclip twin, which both graphs share whoever grafted them.
     pub fn find(limited: &Model, noclip: &Model) -> Result<Self> {
         let index = Index::new(&noclip.graph);
-        let output = super::tail::choose_output(&noclip.graph, None)?.name();
+        let output = choose_output(&noclip.graph, None)?.name();
         let transpose = index.producer(index.source_through(output, &["Identity", "Cast", "Reshape", "Unsqueeze"]));
         let transpose =
             transpose.filter(|node| node.is("Transpose")).context("the noclip graph does not end in a Transpose")?;
@@ -47,6 +49,13 @@ impl Splice {
     }
 }
 
+/// The Clip that a noclip graph's audio comes from. A float decoder's own is part of that decoder.
+pub fn hard_clip(noclip: &Model) -> Option<&Node> {
+    let (index, output) = (Index::new(&noclip.graph), choose_output(&noclip.graph, None).ok()?.name());
+    let is_own = Record::find(&noclip.graph).is_some_and(|record| record.splice.starts_with(graft::FLOAT_SPLICE));
+    clip_before(&index, output).filter(|_| !is_own)
+}
+
 /// The nodes from the splice point to the PCM, as a model that reads `TAIL_INPUT`.
 pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> {
     let mut model = limited.clone();
@@ -54,7 +63,7 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
     ensure!(patch.claim(TAIL_INPUT), "the graph already uses the name {TAIL_INPUT:?}");
     let dims = [Dim::Fixed(1), Dim::Open("frames".into()), Dim::Fixed(channels as u64)];
     patch.new_inputs.push(ValueInfo::tensor(TAIL_INPUT, DataType::F32, Some(&dims)));
-    let output = super::tail::choose_output(&limited.graph, None)?;
+    let output = choose_output(&limited.graph, None)?;
     patch.outputs = vec![ValueInfo::tensor(output.name(), output.element_type().unwrap_or(DataType::I32), None)];
 
     let rank = splice.order.len();

@@ -10,6 +10,8 @@ use crate::onnx::{Changes, DataType, Dim, Index, Model, Node, Patch, ValueInfo};
 use anyhow::{Context, Result, ensure};
 
 const PREFIX: &str = "lim/";
+/// How the splice point's name starts where the decoder had a float output.
+pub const FLOAT_SPLICE: &str = "lim/raw";
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -104,17 +106,15 @@ impl Graft<'_> {
     /// Continues from a float output, whose tensor gets a new name. Returns that name.
     fn append(&mut self, index: &Index) -> Result<String> {
         let (name, data_type) = (self.output.name().to_owned(), self.output.element_type().unwrap_or(DataType::F32));
-        let rearranging = ["Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice"];
-        let producer = index.producer(index.source_through(&name, &rearranging));
         ensure!(
             index.producer(&name).is_some(),
             "output {name:?}: expected computed audio, found an input or initializer"
         );
-        if let Some(clip) = producer.filter(|node| node.is("Clip")) {
+        if let Some(clip) = tail::clip_before(index, &name) {
             log::warn!("the float output comes from {}, which stays in place", clip.label());
         }
         let layout = float_output::layout(index, &self.output, self.options.time_axis)?;
-        let splice = self.patch.fresh("raw");
+        let splice = self.patch.fresh(&FLOAT_SPLICE[PREFIX.len()..]);
         self.patch.renames.insert(name.clone(), splice.clone());
 
         let mut audio = self.cast(&splice, data_type, DataType::F32);

@@ -63,6 +63,12 @@ pub fn find<'a>(index: &Index<'a>, output: &'a ValueInfo) -> Result<Ending<'a>> 
     }
 }
 
+/// The Clip that a tensor comes from, through operators that only rearrange it.
+pub fn clip_before<'a>(index: &Index<'a>, tensor: &'a str) -> Option<&'a Node> {
+    const REARRANGING: [&str; 7] = ["Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice"];
+    index.producer(index.source_through(tensor, &REARRANGING)).filter(|node| node.is("Clip"))
+}
+
 fn refuse_grafted(index: &Index, output: &ValueInfo) -> Result<()> {
     // A limiter ends by applying its gain. Other tools leave no record, only their prefix.
     const LAST_STEPS: [&str; 7] = ["Identity", "Transpose", "Cast", "Round", "Clip", "Mul", "Reshape"];

@@ -11,7 +11,7 @@ use crate::passes::record::Mode;
 use crate::runtime::gpu;
 use crate::runtime::native::Native;
 use crate::runtime::profile::Profile;
-use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, Version};
+use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, Version, shim};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
@@ -125,6 +125,8 @@ impl Builder {
             version,
             gpu,
             plugins,
+            // It holds the builder settings that are not options.
+            shim::SOURCE,
         ))?))
     }
 }

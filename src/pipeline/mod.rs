@@ -78,6 +78,7 @@ impl Pipeline {
         let mut variants: Vec<Variant> =
             self.recipes.iter().map(|recipe| Variant::prepare(self, recipe)).collect::<Result<_>>()?;
         self.sources.require_pins_used()?;
+        variants.iter().try_for_each(|variant| variant.check_material(&material, self.chunking))?;
         variants.iter_mut().try_for_each(|variant| variant.choose_targets(&self.builder))?;
         if let Some(gpu) = executor.gpu.filter(|gpu| !variants.iter().all(|variant| variant.runs_on(gpu.sm))) {
             ensure!(
@@ -99,7 +100,8 @@ impl Pipeline {
         end_stage("engines");
         let check = |(subject, files): (verify::Subject, _)| {
             log::info!("verifying {} with {}", subject.name, executor.name());
-            Ok(Run { files, ..verify::run(&subject, &material, &executor, self.chunking, &self.out.join(FAILURES))? })
+            let run = verify::run(&subject, &material, &executor, self.chunking, &self.out.join(FAILURES))?;
+            Ok(Run { files, recipe_inputs: self.recipe_inputs()?, ..run })
         };
         let mut report = Report::new(built.into_iter().map(check).collect::<Result<_>>()?, versions);
         end_stage("verification");
@@ -136,13 +138,16 @@ impl Pipeline {
         models.with_context(|| format!("the recipe {} has no encoder", recipe.name))
     }
 
+    pub fn recipe_inputs(&self) -> Result<Vec<PathBuf>> {
+        let paths =
+            self.recipes.iter().flat_map(|recipe| recipe.decoder.inputs.iter().map(|path| recipe.folder.join(path)));
+        Ok(paths.map(std::path::absolute).collect::<Result<_, _>>()?)
+    }
+
     /// Recipes that run together share their audio format, so each file is read once.
     fn material(&self) -> Result<Material> {
         let recipe = self.recipes.first().context("there is no recipe to run")?;
-        let mut selection = self.selection.clone();
-        if selection.inputs.is_empty() {
-            selection.inputs = recipe.decoder.inputs.iter().map(|path| recipe.folder.join(path)).collect();
-        }
+        let selection = self.selection.clone().or_inputs(self.recipe_inputs()?);
         Material::load(&selection, Format { rate: recipe.sample_rate, channels: recipe.codec.channels })
     }
 }

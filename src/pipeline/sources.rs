@@ -6,6 +6,7 @@ use crate::files::{self, Stamp};
 use crate::onnx::Model;
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -47,7 +48,7 @@ impl Pin {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Sources {
     pub model_dir: Option<PathBuf>,
     pub revision: Option<String>,
@@ -55,6 +56,8 @@ pub struct Sources {
     pub pins: Vec<Pin>,
     /// What has been located so far.
     pub located: RefCell<Vec<(Kind, PathBuf)>>,
+    /// One per repository, so that an encoder and its decoder come from one commit.
+    pub hubs: RefCell<HashMap<String, Hub>>,
 }
 
 impl Sources {
@@ -72,7 +75,9 @@ impl Sources {
             let path = in_folder(self.model_dir.as_ref().unwrap_or(&recipe.folder), recipe, names)?;
             return self.check_pins(kind, &path, known).map(|stamp| (path, stamp));
         };
-        let mut hub = Hub::new(repository, self.revision.as_deref().unwrap_or("main"), self.offline)?;
+        let new_hub = Hub::new(repository, self.revision.as_deref().unwrap_or("main"), self.offline)?;
+        let mut hubs = self.hubs.borrow_mut();
+        let hub = hubs.entry(repository.clone()).or_insert(new_hub);
         hub.licence.clone_from(&recipe.source.licence);
         let full_names: Vec<String> = names
             .iter()

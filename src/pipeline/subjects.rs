@@ -10,11 +10,19 @@ use crate::verify::{Pair, Subject};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
+/// Each graph and its plan.
+const TWINS: [[Role; 2]; 3] = [
+    [Role::LimitedGraph, Role::LimitedPlan],
+    [Role::NoclipGraph, Role::NoclipPlan],
+    [Role::EncoderGraph, Role::EncoderPlan],
+];
+
 /// A subject, the files that it consists of now, and checks on those.
 pub struct Found {
     pub subject: Subject,
     pub files: Vec<FileRecord>,
     pub checks: Vec<Check>,
+    pub recipe_inputs: Vec<PathBuf>,
 }
 
 fn record(role: Role, shown: String, path: &Path) -> Result<FileRecord> {
@@ -44,7 +52,7 @@ pub fn in_folder(folder: &Path, executor: &mut Executor, backend: Backend) -> Re
 }
 
 fn is_plan_role(role: Role) -> bool {
-    matches!(role, Role::LimitedPlan | Role::NoclipPlan | Role::EncoderPlan)
+    TWINS.iter().any(|twins| twins[1] == role)
 }
 
 fn from_run(folder: &Path, run: &Run, use_plans: bool) -> Result<Found> {
@@ -54,51 +62,60 @@ fn from_run(folder: &Path, run: &Run, use_plans: bool) -> Result<Found> {
             Role::DecoderSource | Role::EncoderSource => Ok(old.clone()),
             _ => record(old.role, old.path.clone(), &folder.join(&old.path)),
         };
-        if is_plan_role(old.role) && !now.as_ref().is_ok_and(|now| now.sha256 == old.sha256) {
-            changed_plans.push(old.path.clone());
-        } else {
-            files.push(now?);
-        }
+        let is_changed_plan = is_plan_role(old.role) && !now.as_ref().is_ok_and(|now| now.sha256 == old.sha256);
+        changed_plans.extend(is_changed_plan.then(|| old.path.clone()));
+        // A report that replaces the folder's own must not vouch for a changed plan.
+        files.push(if is_changed_plan { old.clone() } else { now? });
     }
-    let intact = Check::new("files.plans-intact", changed_plans.len() as f64, Bound::AtMost(0.0), "changed")
-        .on_failure(|| format!("missing or changed since they were built: {}", changed_plans.join(", ")));
     let path = |role| run.file(role).map(|file| folder.join(&file.path));
-    let runnable = |graph, plan| path(plan).filter(|_| use_plans).or(path(graph));
+    // The CPU runs a graph in place of its plan, and every tail is cut from one.
+    let is_stale = |graph: &&FileRecord| {
+        let plan = TWINS.iter().find(|twins| twins[0] == graph.role).and_then(|twins| path(twins[1]));
+        let built_from = |plan: PathBuf| Some(Manifest::load(&plan).ok()?.engine?.graph.stamp.sha256);
+        plan.is_some_and(|plan| built_from(plan).as_ref() != Some(&graph.sha256))
+    };
+    let stale_graphs: Vec<String> = files.iter().filter(is_stale).map(|graph| graph.path.clone()).collect();
+    let none_of = |id: &str, names: &[String], problem: &str| {
+        Check::new(id, names.len() as f64, Bound::AtMost(0.0), "changed")
+            .on_failure(|| format!("{problem}: {}", names.join(", ")))
+    };
+    let checks = vec![
+        none_of("files.plans-intact", &changed_plans, "missing or changed since they were built"),
+        none_of("files.graphs-intact", &stale_graphs, "not what their plans' manifests say the plans were built from"),
+    ];
+    let runnable = |graph, plan| path(plan).filter(|_| use_plans && changed_plans.is_empty()).or(path(graph));
     let decoders = runnable(Role::LimitedGraph, Role::LimitedPlan).zip(runnable(Role::NoclipGraph, Role::NoclipPlan));
     let graphs = path(Role::LimitedGraph).zip(path(Role::NoclipGraph)).map(Into::into);
     let subject = Subject {
         name: run.name.clone(),
         decoders: decoders.map(|(limited, noclip)| Pair { limited, noclip, graphs, float32: None }),
         encoder: runnable(Role::EncoderGraph, Role::EncoderPlan),
+        encoder_graph: path(Role::EncoderGraph),
         params: run.limiter,
         rounding: run.rounding,
         codec: run.codec,
     };
-    Ok(Found { subject, files, checks: vec![intact] })
+    Ok(Found { subject, files, checks, recipe_inputs: run.recipe_inputs.clone() })
 }
 
-/// A plan's graph is found through its manifest.
+/// A graph itself, or a plan's as its manifest names it.
+pub fn graph_of(path: &Path) -> Result<Option<PathBuf>> {
+    Ok(if plan::is_plan(path)? { Manifest::graph_of(path) } else { Some(path.into()) })
+}
+
 pub fn pair(limited: &Path, noclip: &Path) -> Result<Pair> {
-    let graph = |path: &Path| {
-        anyhow::Ok(if plan::is_plan(path)? { Manifest::graph_of(path) } else { Some(PathBuf::from(path)) })
-    };
     Ok(Pair {
         limited: limited.into(),
         noclip: noclip.into(),
-        graphs: graph(limited)?.zip(graph(noclip)?).map(Into::into),
+        graphs: graph_of(limited)?.zip(graph_of(noclip)?).map(Into::into),
         float32: None,
     })
 }
 
 pub fn loose(subject: Subject) -> Result<Found> {
-    let decoders = subject.decoders.iter().flat_map(|pair| {
-        [
-            (&pair.limited, [Role::LimitedGraph, Role::LimitedPlan]),
-            (&pair.noclip, [Role::NoclipGraph, Role::NoclipPlan]),
-        ]
-    });
-    let paths = decoders.chain(subject.encoder.iter().map(|path| (path, [Role::EncoderGraph, Role::EncoderPlan])));
+    let paths =
+        subject.decoders.iter().flat_map(|pair| [&pair.limited, &pair.noclip]).chain(&subject.encoder).zip(TWINS);
     let files =
         paths.map(|(path, roles)| record(roles[usize::from(plan::is_plan(path)?)], path.display().to_string(), path));
-    Ok(Found { files: files.collect::<Result<_>>()?, subject, checks: Vec::new() })
+    Ok(Found { files: files.collect::<Result<_>>()?, subject, checks: Vec::new(), recipe_inputs: Vec::new() })
 }

@@ -8,13 +8,14 @@ use super::recipe::{Kind, Recipe};
 use crate::executor::Executor;
 use crate::files::Stamp;
 use crate::limiter::LimiterParams;
-use crate::onnx::Model;
+use crate::onnx::{Graph, Model};
 use crate::passes::graft;
 use crate::passes::precision::Precision;
 use crate::report::{FileRecord, Role};
+use crate::runtime::codec::Chunking;
 use crate::runtime::profile::{Profile, dynamic_inputs};
 use crate::runtime::tensorrt::Targets;
-use crate::verify::{Pair, Subject};
+use crate::verify::{Material, Pair, Source, Subject};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -131,6 +132,26 @@ impl<'r> Variant<'r> {
         self.products.into_iter().rev().map(|product| product.graph).collect::<Vec<_>>().try_into().ok()
     }
 
+    /// Refuses signals that these graphs could not take.
+    pub fn check_material(&self, material: &Material, chunking: Chunking) -> Result<()> {
+        let graph =
+            |role| self.products.iter().find(|product| product.role == role).map(|product| &product.graph.graph);
+        material.check_usable(&self.recipe.codec, chunking, graph(Role::EncoderGraph).is_some())?;
+        let inputs = graph(Role::NoclipGraph).map(Graph::fed_inputs).unwrap_or_default();
+        let width = inputs.first().and_then(|input| input.dims()?.get(1)?.fixed());
+        for signal in &material.signals {
+            if let (Source::Latent(latent), Some(width)) = (&signal.source, width) {
+                let found = latent.width();
+                ensure!(
+                    found as u64 == width,
+                    "{:?}: expected a latent of {width} channels, found {found}",
+                    signal.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     pub fn choose_targets(&mut self, builder: &Builder) -> Result<()> {
         for product in &mut self.products {
             product.targets =
@@ -206,6 +227,7 @@ impl Variant<'_, Saved> {
             name: format!("{} {}", self.recipe.name, self.names.precision),
             decoders: decoders.map(|(limited, noclip)| Pair { limited, noclip, graphs, float32: self.float32_noclip }),
             encoder: path(Role::EncoderGraph),
+            encoder_graph: path(Role::EncoderGraph).map(|_| pipeline.out.join(self.names.graph(Role::EncoderGraph))),
             params: self.params,
             rounding: pipeline.graft.rounding,
             codec: self.recipe.codec,

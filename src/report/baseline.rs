@@ -76,10 +76,11 @@ impl Comparison {
         {
             regress(format!("the case {:?} is missing from the {} route", old.name, old.route));
         }
+        let level = |error_db: Option<f64>| error_db.unwrap_or(f64::NEG_INFINITY);
         let figures = |run: &Run| {
             [
-                ("rounding", run.quantiser.as_ref().and_then(|figures| figures.nearest.error_to_signal_db)),
-                ("precision", run.precision_error.as_ref().and_then(|figures| figures.error_to_signal_db)),
+                ("rounding", run.quantiser.as_ref().map(|figures| level(figures.nearest.error_to_signal_db))),
+                ("precision", run.precision_error.as_ref().map(|figures| level(figures.error_to_signal_db))),
             ]
         };
         for ((what, old), (_, new)) in figures(before).into_iter().zip(figures(now)) {

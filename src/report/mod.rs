@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const FORMAT: u32 = 1;
 
@@ -49,6 +49,9 @@ pub struct Run {
     pub codec: Codec,
     pub suite: String,
     pub files: Vec<FileRecord>,
+    /// The decoder's inputs that the recipe names, which `verify` uses again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipe_inputs: Vec<PathBuf>,
     pub checks: Vec<Check>,
     pub cases: Vec<CaseSummary>,
     pub quantiser: Option<Quantisers>,

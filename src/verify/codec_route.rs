@@ -3,7 +3,7 @@
 //! One model is loaded at a time, with the raw audio waiting on disk, so that the full-size SAME-L
 //! fits in the memory of one.
 
-use super::calls::{Call, Case, Input};
+use super::calls::{Call, Case, Input, Tested};
 use super::exactness::{Observed, Tally};
 use super::measure::Distance;
 use super::quantiser::Forms;
@@ -28,6 +28,7 @@ pub struct RawAudio {
     calls: Vec<(Call, [usize; 3], Range<usize>)>,
     /// How many of them are the cases' own windows. The rest serve the windows check.
     planned: usize,
+    profiles: usize,
     samples: Spool,
 }
 
@@ -92,16 +93,24 @@ impl Verifier<'_> {
             "no profile of {} takes any of the inputs",
             pair.noclip.display()
         );
-        if let Some(case) = cases.iter().find(|case| !calls.iter().any(|call| Rc::ptr_eq(&call.case, case))) {
-            log::warn!("no profile of the engine takes {:?}", case.name);
-            checks.push(Check::skipped("codec.every-case", format!("no profile of the engine takes {:?}", case.name)));
+        let left_out = cases.iter().filter(|case| !calls.iter().any(|call| Rc::ptr_eq(&call.case, case)));
+        if let Some(case) = left_out.max_by_key(|case| case.is_given) {
+            let reason = format!("no profile of the engine takes {:?}", case.name);
+            ensure!(!case.is_given, reason);
+            checks.push(Check::skipped("codec.every-case", reason));
         }
-        let mut raw = RawAudio { calls: Vec::new(), planned: calls.len(), samples: Spool::new(1)? };
+        let mut raw = RawAudio {
+            calls: Vec::new(),
+            planned: calls.len(),
+            profiles: noclip.profiles().len(),
+            samples: Spool::new(1)?,
+        };
         for call in &calls {
             raw.record(call.clone(), &mut *noclip, self)?;
         }
         if let Some(example) = calls.first() {
-            checks.extend(self.decoder_behaviour(&mut *noclip, "noclip", example)?);
+            let graph = pair.graphs.as_ref().map(|[_, noclip]| noclip.as_path());
+            checks.extend(self.decoder_behaviour(Tested { runner: &mut *noclip, group: "noclip", graph }, example)?);
             checks.push(self.check_windows(&cases, &mut *noclip, &mut raw)?);
         }
         Ok(raw)
@@ -127,17 +136,21 @@ impl Verifier<'_> {
             codec.window + 2
         };
         let length = latent.rows().min(most);
-        let profiles = super::profiles_of(noclip);
-        let window = Window { span: 0..length.next_multiple_of(2), keep: 0..length };
-        let one_call = Call { case: case.clone(), window, profile: profiles[profiles.len() - 1] };
-        if !one_call.fits(noclip) {
-            return Ok(Check::skipped(WINDOWS_CHECK, format!("no profile takes {length} latents in one call")));
-        }
+        let mut windows = codec.decoder_windows(length, Chunking::Windows)?;
+        windows.insert(0, Window { span: 0..length.next_multiple_of(2), keep: 0..length });
+        // Two profiles give slightly different numbers, so all the calls are in one.
+        let in_profile = |profile| -> Vec<Call> {
+            windows.iter().map(|window| Call { case: case.clone(), window: window.clone(), profile }).collect()
+        };
+        let mut choices = self.profiles(noclip)?.into_iter().map(in_profile);
+        let Some(mut calls) = choices.find(|calls| calls.iter().all(|call| call.fits(noclip))) else {
+            return Ok(Check::skipped(WINDOWS_CHECK, format!("no profile takes {length} latents and their windows")));
+        };
+        let one_call = calls.remove(0);
         let whole = raw.record(one_call.clone(), noclip, self)?;
         let per_latent = whole.len() / one_call.window.span.len();
         let mut distance = Distance::default();
-        for window in codec.decoder_windows(length, Chunking::Windows)? {
-            let call = Call { case: case.clone(), window, profile: profiles[0] };
+        for call in calls {
             let is_same = |done: &Call| {
                 Rc::ptr_eq(&done.case, &case) && done.window.span == call.window.span && done.profile == call.profile
             };
@@ -167,6 +180,8 @@ impl Verifier<'_> {
         let Some((example, ..)) = raw.calls.first() else { return Ok((Vec::new(), None)) };
         log::info!("decoding with the limiter");
         let mut limited = self.open_like(raw, |sizing| self.executor.open(&pair.limited, sizing))?;
+        let profiles = limited.profiles().len();
+        ensure!(profiles == raw.profiles, "the limited engine has {profiles} profiles, and its twin {}", raw.profiles);
         let (mut tallies, mut first_inexact): (Vec<Tally>, _) = (Vec::new(), None);
         for (number, (call, shape @ [_, frames, channels], samples)) in raw.calls.iter().enumerate() {
             let output = first(call.run(&mut *limited, self.subject.params.ceiling)?)?;
@@ -196,7 +211,8 @@ impl Verifier<'_> {
                 first_inexact = Some(call.clone());
             }
         }
-        checks.extend(self.decoder_behaviour(&mut *limited, "limited", example)?);
+        checks
+            .extend(self.decoder_behaviour(Tested { runner: &mut *limited, group: "limited", graph: None }, example)?);
         Ok((tallies, first_inexact))
     }
 

@@ -61,7 +61,8 @@ impl Verifier<'_> {
         let (raw, pcm) = (raw.into_f32()?, outputs.remove(0).into_pcm()?);
         let mut tally = Tally::new(Route::Codec, None, self.expectation);
         for (raw, pcm) in raw.chunks(frames * channels).zip(pcm.chunks(frames * channels)) {
-            tally.add(&Observed { case: &call.case.name, first_frame: 0, channels, raw, pcm });
+            let observed = Observed { case: &call.case.name, first_frame: 0, channels, raw, pcm };
+            tally.add(&observed).context("its raw audio holds NaN or infinity")?;
         }
         Ok(match tally.is_exact() {
             true => {
@@ -97,7 +98,7 @@ impl Verifier<'_> {
     fn repeat_command(&self, pair: &Pair, case: &str) -> String {
         let (subject, selection) = (self.subject, &self.material.selection);
         let mut options: Vec<(&str, String)> = Vec::new();
-        let paths: [(&str, &[PathBuf]); 8] = [
+        let paths: [(&str, &[PathBuf]); 9] = [
             ("limited", std::slice::from_ref(&pair.limited)),
             ("noclip", std::slice::from_ref(&pair.noclip)),
             ("encoder", subject.encoder.as_slice()),
@@ -106,6 +107,7 @@ impl Verifier<'_> {
             ("inputs", &selection.inputs),
             ("suite-file", &selection.suite_files),
             ("tensorrt", self.executor.native.tensorrt.as_slice()),
+            ("plugin", &self.executor.native.plugins),
         ];
         options.extend(
             paths.iter().flat_map(|&(flag, paths)| paths.iter().map(move |path| (flag, path.display().to_string()))),
@@ -117,6 +119,9 @@ impl Verifier<'_> {
         ]);
         let step = subject.codec.samples_per_latent;
         options.extend((step != Codec::default().samples_per_latent).then(|| ("samples-per-latent", step.to_string())));
+        let channels = subject.codec.channels;
+        options.extend((channels != Codec::default().channels).then(|| ("channels", channels.to_string())));
+        options.extend(selection.profile.map(|profile| ("profile", profile.to_string())));
         options.extend(
             (selection.conversion.gain_db != 0.0).then(|| ("gain-db", selection.conversion.gain_db.to_string())),
         );

@@ -224,7 +224,7 @@ impl Tally {
         let limited: u64 = self.cases.iter().map(|case| case.limited_samples).sum();
         let engaged = Check::new(self.id("engaged"), limited as f64, Bound::AtLeast(1.0), "samples limited").on_failure(|| {
             let peak = self.cases.iter().map(|case| case.raw_peak).fold(0.0, f32::max);
-            format!("the limiter never engaged (the raw peak is {peak:.4}), so nothing is proved; use louder input, or --gain-db")
+            format!("the limiter never engaged (the raw peak is {peak:.4}), so nothing is proved; use louder input, --gain-db on audio files, or a lower ceiling")
         });
         checks.push((engaged, None));
         let Some(peak) = self.cases.iter().map(|case| case.pcm_peak).max() else {

@@ -6,12 +6,16 @@ use crate::audio::{self, Conversion, Format, Reader};
 use crate::files::{self, Spool};
 use crate::limiter::LimiterParams;
 use crate::onnx::DataType;
-use crate::runtime::codec::{Codec, rows_of};
+use crate::runtime::codec::{Chunking, Codec, rows_of};
 use crate::runtime::{Tensors, npy};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+
+/// The lengths of the seeded latents that stand in for an encoder's.
+const QUICK_LENGTHS: [usize; 5] = [1, 2, 3, 8, 257];
+const NIGHTLY_LENGTHS: [usize; 4] = [255, 256, 646, 1291];
 
 /// What the user asked to run.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +28,19 @@ pub struct Selection {
     pub conversion: Conversion,
     /// If not empty, only the cases of these names.
     pub only: Vec<String>,
+    /// None for each of an engine's profiles.
+    pub profile: Option<usize>,
+}
+
+impl Selection {
+    /// With these inputs, unless it names its own.
+    pub fn or_inputs(self, inputs: Vec<PathBuf>) -> Self {
+        if self.inputs.is_empty() { Self { inputs, ..self } } else { self }
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.suite_files, &self.wavs, &self.latents, &self.inputs].into_iter().flatten()
+    }
 }
 
 #[derive(Clone)]
@@ -48,6 +65,10 @@ pub struct Material {
 }
 
 impl Signal {
+    pub fn is_given(&self) -> bool {
+        !matches!(self.source, Source::Generated { .. })
+    }
+
     /// The signal as audio, unless it is a decoder's input.
     pub fn audio(&self, codec: &Codec, params: &LimiterParams) -> Result<Option<Rc<Spool>>> {
         Ok(match &self.source {
@@ -100,11 +121,40 @@ impl Material {
         Ok(material)
     }
 
-    /// Whether `--case` lets a signal run. A name without a length selects every length.
+    /// Refuses what could not be run on a codec, so that it is known before anything is built.
+    pub fn check_usable(&self, codec: &Codec, chunking: Chunking, has_encoder: bool) -> Result<()> {
+        let random = self.random_latents().filter(|_| self.uses_random_latents(has_encoder)).map(|(name, _)| name);
+        let names: Vec<String> = self.signals.iter().map(|signal| signal.name.clone()).chain(random).collect();
+        for wanted in &self.selection.only {
+            ensure!(names.iter().any(|name| is_named(name, wanted)), "--case {wanted:?} matches no case");
+        }
+        for Signal { name, routes, source } in self.on(Route::Codec) {
+            let latents = match source {
+                Source::Audio(audio) if has_encoder => audio.rows().div_ceil(codec.samples_per_latent),
+                Source::Audio(_) if !routes.contains(&Route::Tail) => {
+                    bail!("{name:?} needs an encoder to go through the codec; pass --encoder, or give a --latent")
+                }
+                Source::Latent(latent) => latent.rows(),
+                _ => continue,
+            };
+            codec.decoder_windows(latents, chunking).with_context(|| format!("cannot use {name:?}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn uses_random_latents(&self, has_encoder: bool) -> bool {
+        !has_encoder && self.selection.latents.is_empty() && self.selection.inputs.is_empty()
+    }
+
+    /// Their names and lengths.
+    pub fn random_latents(&self) -> impl Iterator<Item = (String, usize)> {
+        let nightly = NIGHTLY_LENGTHS.into_iter().filter(|_| self.selection.level == Level::Nightly);
+        QUICK_LENGTHS.into_iter().chain(nightly).map(|length| (format!("random-latent/{length}"), length))
+    }
+
+    /// Whether `--case` lets a signal run.
     pub fn selects(&self, name: &str) -> bool {
-        let only = &self.selection.only;
-        only.is_empty()
-            || only.iter().any(|wanted| wanted == name || name.rsplit_once('/').is_some_and(|(case, _)| wanted == case))
+        self.selection.only.is_empty() || self.selection.only.iter().any(|wanted| is_named(name, wanted))
     }
 
     pub fn on(&self, route: Route) -> impl Iterator<Item = &Signal> {
@@ -131,6 +181,11 @@ impl Material {
         self.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", files::name_of(path))));
         Ok(Source::Audio(Rc::new(spool)))
     }
+}
+
+/// A name without a length stands for every length.
+fn is_named(signal: &str, wanted: &str) -> bool {
+    wanted == signal || signal.rsplit_once('/').is_some_and(|(case, _)| wanted == case)
 }
 
 fn read_latent(path: &Path) -> Result<Spool> {

@@ -15,23 +15,22 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
-pub use material::{Material, Selection};
+pub use material::{Material, Selection, Source};
 pub use suite::Level;
 
 use crate::audio::quantise::Rounding;
 use crate::executor::Executor;
 use crate::limiter::graph::CEILING_INPUT;
 use crate::limiter::{Ceiling, LimiterParams};
-use crate::onnx::Model;
+use crate::onnx::{Model, Node};
 use crate::passes::cut::{self, Splice};
 use crate::passes::record::{Mode, Record};
-use crate::report::{Check, Run};
+use crate::report::{Bound, Check, Run};
 use crate::runtime::codec::{Chunking, Codec};
 use crate::runtime::{Runner, Tensor, Tensors};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use calls::Case;
 use exactness::Expectation;
-use material::Source;
 use quantiser::Forms;
 use std::path::{Path, PathBuf};
 use suite::Route;
@@ -52,6 +51,8 @@ pub struct Subject {
     pub name: String,
     pub decoders: Option<Pair>,
     pub encoder: Option<PathBuf>,
+    /// The encoder's graph, where it is at hand.
+    pub encoder_graph: Option<PathBuf>,
     pub params: LimiterParams,
     pub rounding: Rounding,
     pub codec: Codec,
@@ -75,6 +76,7 @@ pub fn run(
     excerpts: &Path,
 ) -> Result<Run> {
     let Subject { params, rounding, codec, .. } = *subject;
+    material.check_usable(&codec, chunking, subject.encoder.is_some())?;
     let mut run = Run {
         name: subject.name.clone(),
         backend: executor.name(),
@@ -104,11 +106,6 @@ pub fn run(
     let cases = verifier.cases(&mut run)?;
     if let Some(pair) = &subject.decoders {
         verifier.check_decoders(pair, graphs.as_ref(), cases, &mut run)?;
-        let only = &material.selection.only;
-        ensure!(
-            only.is_empty() || run.checks.iter().any(|check| check.id.contains(".engaged")),
-            "--case {only:?} matches no case"
-        );
     }
     run.notes.extend(executor.take_notes());
     Ok(run)
@@ -119,20 +116,9 @@ impl Verifier<'_> {
     fn cases(&self, run: &mut Run) -> Result<Option<Vec<Case>>> {
         let mut cases: Vec<Case> = self.given_cases().collect();
         if let Some(encoder) = &self.subject.encoder {
-            cases.extend(self.encode(encoder, self.subject.decoders.is_some(), &mut run.checks)?);
-            return Ok(Some(cases));
+            cases.extend(self.encode(encoder, &mut run.checks)?);
         }
-        let needs_encoder = |signal: &&material::Signal| {
-            matches!(signal.source, Source::Audio(_)) && !signal.routes.contains(&Route::Tail)
-        };
-        if let Some(signal) = self.material.on(Route::Codec).find(needs_encoder) {
-            anyhow::bail!(
-                "{:?} needs an encoder to go through the codec; pass --encoder, or give a --latent",
-                signal.name
-            );
-        }
-        let selection = &self.material.selection;
-        if selection.latents.is_empty() && selection.inputs.is_empty() {
+        if self.material.uses_random_latents(self.subject.encoder.is_some()) {
             run.notes.push("there is no encoder and no latent, so the decoders ran on seeded random latents".into());
             return Ok(None);
         }
@@ -147,6 +133,7 @@ impl Verifier<'_> {
         run: &mut Run,
     ) -> Result<()> {
         let raw = self.decode_raw(pair, cases, &mut run.checks)?;
+        run.checks.extend(graphs.map(|[_, noclip]| unclipped(noclip)));
         let channels = raw.channels().unwrap_or(self.subject.codec.channels);
         let cut = graphs.context("a plan without its graph has no tail to cut").and_then(|[limited, noclip]| {
             let splice = Splice::find(limited, noclip)?;
@@ -197,6 +184,13 @@ impl Verifier<'_> {
             .transpose()?;
         Ok(())
     }
+}
+
+/// With the hard clip left in both graphs, the limiter would be exact on audio that is already spoilt.
+fn unclipped(noclip: &Model) -> Check {
+    let clip = cut::hard_clip(noclip);
+    Check::new("noclip.unclipped", clip.iter().count() as f64, Bound::AtMost(0.0), "hard clips")
+        .on_failure(|| format!("the raw audio still comes from {}", clip.map(Node::label).unwrap_or_default()))
 }
 
 /// A likely reason for a failure: the graph was grafted with other settings than are expected.

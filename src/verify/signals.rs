@@ -4,7 +4,7 @@ use super::suite::{Case, Kind, Landmark, Position};
 use crate::audio::from_decibels;
 use crate::audio::quantise::FULL_SCALE;
 use crate::limiter::LimiterParams;
-use crate::runtime::codec::{Chunking, Codec};
+use crate::runtime::codec::{Chunking, Codec, MOST_LATENTS};
 use anyhow::{Result, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -22,6 +22,7 @@ pub fn gaussian(count: usize, seed: u64) -> Vec<f32> {
 
 /// Interleaved audio of the given length.
 pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterParams) -> Result<Vec<f32>> {
+    let latents = holding_a_burst(case, latents, codec);
     let (frames, channels, rate) =
         (latents * codec.samples_per_latent, codec.channels, f64::from(params.sample_rate()));
     let ceiling = if params.ceiling.is_off() { 1.0 } else { f64::from(params.ceiling.linear()) };
@@ -58,6 +59,15 @@ pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterPara
         }) as f32
     };
     Ok((0..frames * channels).map(|at| sample(at / channels, at % channels)).collect())
+}
+
+/// A codec with short latents needs more of them to reach a burst's place.
+fn holding_a_burst(case: &Case, latents: usize, codec: &Codec) -> usize {
+    let needed = |position: &Position| match position {
+        Position::Frame(frame) => (frame / codec.samples_per_latent).saturating_add(1),
+        Position::Named(_) => 1,
+    };
+    case.at.iter().map(needed).min().unwrap_or(1).min(MOST_LATENTS).max(latents)
 }
 
 /// In ascending order. A seam gets a burst on each side of the cut and at each window's edges.

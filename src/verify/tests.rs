@@ -2,7 +2,7 @@ use super::exactness::{Expectation, Observed, Tally};
 use super::*;
 use crate::audio::quantise;
 use crate::limiter::host::Limiter;
-use crate::testing::assert_refused;
+use crate::testing::*;
 
 fn failures(bit_exact: bool, spoil: impl Fn(&mut [i32])) -> Vec<String> {
     let (params, raw) = (LimiterParams::default(), signals::gaussian(20_000, 1));
@@ -26,6 +26,18 @@ fn one_lsb_in_one_sample_fails_on_the_cpu_and_only_one_percent_passes_elsewhere(
     assert_eq!(failures(false, |pcm| pcm[101] += 2), ["codec.exact-reference.profile-1 at frame 44150"]);
     let toward_zero = |pcm: &mut [i32]| pcm[..250].iter_mut().for_each(|sample| *sample -= sample.signum());
     assert_eq!(failures(false, toward_zero)[0], "codec.exact-host.profile-1 at frame 44100");
+}
+
+#[test]
+fn an_engine_that_computes_something_else_than_its_graph_fails() {
+    let vector = |name| binding(name, crate::onnx::DataType::F32, &[100]);
+    let applying = |op_type| open(&model(17, vec![vector("x")], vector("y"), |patch| patch.op(op_type, &["x"])));
+    let fails = |op_type| {
+        let (mut engine, mut graph, inputs) =
+            (applying(op_type), applying("Identity"), named([("x", noise(&[100], 1))]));
+        behaviour::against_graph(&mut *engine, &mut *graph, "id".into(), &inputs).unwrap().failed()
+    };
+    assert_eq!(["Identity", "Tanh", "Sqrt"].map(fails), [false, true, true]);
 }
 
 #[test]

@@ -69,7 +69,6 @@ impl Hub {
                 (Ok(None), _) => {}
                 (Err(error), Some(cached)) => {
                     log::warn!("using the cached {}, which could not be checked for updates: {error:#}", cached.0);
-                    self.offline = true;
                     return Ok(cached.clone());
                 }
                 (Err(error), None) => return Err(error),

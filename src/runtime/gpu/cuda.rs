@@ -148,7 +148,8 @@ impl Device for Cuda {
     fn allocate_scratch(&mut self, bytes: usize) -> Result<()> {
         self.settle()?;
         self.scratch = None;
-        let (buffer, address) = self.device_buffer(bytes)?;
+        let (buffer, address) =
+            self.device_buffer(bytes).context("the profile's scratch does not fit; --profile 0 needs the least")?;
         self.scratch = Some(buffer);
         checked("taking its scratch memory", || {
             // SAFETY: the engine is valid, and `self.scratch` keeps `bytes` bytes at `address`.
@@ -208,6 +209,7 @@ impl Device for Cuda {
         self.settle()?;
         // SAFETY: the engine and the stream are valid.
         if !unsafe { (self.shim.can_capture)(self.engine, self.raw_stream()) } {
+            log::warn!("TensorRT cannot capture this engine in a CUDA graph, so each call is enqueued");
             return Ok(false);
         }
         self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;

@@ -117,6 +117,8 @@ impl<D: Device> Runner for GpuRunner<D> {
         ensure!(profile < count, "there is no profile {profile}: the engine has {count}");
         if self.profile != Some(profile) {
             (self.profile, self.prepared) = (None, None);
+            // TensorRT does not promise that addresses outlast a switch, so they are given again.
+            self.capacities.fill(0);
             self.device.select_profile(profile)?;
             self.device.allocate_scratch(self.engine.scratch_bytes[profile])?;
             self.profile = Some(profile);

@@ -140,7 +140,10 @@ fn calls_come_in_order_with_the_right_sizes() {
         assert_eq!(since_last(), wanted);
     }
     runner.select_profile(1).and_then(|()| call(&mut runner, 2, 1.0)).unwrap();
-    assert_eq!(since_last(), "profile 1, scratch 5000, shape 2, upload 24, clear 24, enqueue, download 24");
+    assert_eq!(
+        since_last(),
+        "profile 1, scratch 5000, shape 2, allocate 0 24, allocate 1 24, upload 24, clear 24, enqueue, download 24"
+    );
     assert_eq!(runner.scratch_bytes(), Some(5000));
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 fn flavour(start: &[u8]) -> Option<Flavour> {
     match start.get(..4)? {
         b"vtrt" => Some(Flavour::Rtx),
-        b"ftrt" | b"ptrt" => Some(Flavour::Standard),
+        [_, b't', b'r', b't'] => Some(Flavour::Standard),
         _ => None,
     }
 }

@@ -87,9 +87,11 @@ struct Monitor : IProgressMonitor {
 
 struct PlanWriter : IStreamWriter {
     EbBuild const& request;
+    bool started = false;
 
     explicit PlanWriter(EbBuild const& request) : request(request) {}
     int64_t write(void const* bytes, int64_t size) override {
+        started = true;
         return request.write(request.planSink, bytes, static_cast<size_t>(size)) ? size : -1;
     }
 };
@@ -153,6 +155,21 @@ bool setTargets([[maybe_unused]] IBuilderConfig& config, [[maybe_unused]] EbBuil
 #endif
 }
 
+bool writePlan(IBuilder& builder, INetworkDefinition& network, IBuilderConfig& config, PlanWriter& writer) {
+#ifdef TRT_MAJOR_RTX
+    // Otherwise a large engine allocates at run time, past its stated scratch, and cannot be captured.
+    config.setFlag(BuilderFlag::kREQUIRE_USER_ALLOCATION);
+    bool const built = builder.buildSerializedNetworkToStream(network, config, writer);
+    if (built || writer.started) {
+        return built;
+    }
+    // Shapes that depend on the data need such allocation.
+    logger.log(ILogger::Severity::kWARNING, "trying again with allocation at run time, which a CUDA graph cannot capture");
+    config.clearFlag(BuilderFlag::kREQUIRE_USER_ALLOCATION);
+#endif
+    return builder.buildSerializedNetworkToStream(network, config, writer);
+}
+
 bool build(EbBuild const& request) {
     // Declared before the configuration that points to them, so that they outlive it.
     Monitor monitor(request.phase);
@@ -198,7 +215,7 @@ bool build(EbBuild const& request) {
     }
 #endif
     PlanWriter writer(request);
-    if (!builder->buildSerializedNetworkToStream(*network, *config, writer)) {
+    if (!writePlan(*builder, *network, *config, writer)) {
         return false;
     }
     std::unique_ptr<IHostMemory> timings(timingCache ? config->getTimingCache()->serialize() : nullptr);

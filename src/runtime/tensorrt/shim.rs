@@ -7,7 +7,7 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use std::ffi::{c_char, c_void};
 use std::path::{Path, PathBuf};
 
-const SOURCE: &str = include_str!("shim.cpp");
+pub const SOURCE: &str = include_str!("shim.cpp");
 const LIBRARY: &str = "shim.so";
 /// All that TensorRT's headers take from the CUDA toolkit, which is then not needed.
 const CUDA_TYPES: &str =
