@@ -45,6 +45,10 @@ fn compare_names_the_first_tap_where_two_graphs_part() {
         graph.output[0].name = Some("audio".into());
     });
     folder.run("compare a.onnx renamed.onnx --tap '/enter/*'").exits(1, &["first part at \"pcm\""]);
+    folder.run("compare b.onnx out.npz --inputs in.npy --save-outputs out.npz").exits(2, &["save to another file"]);
+    folder.run("compare a.onnx fixtures/same-s/expected.npz").exits(2, &["lacks A's output \"pcm\""]);
+    folder.ok("compare a.onnx a.onnx --save-outputs out.npy");
+    folder.run("compare a.onnx out.npy").exits(0, &["1 tensors agree"]);
     folder.run("compare a.onnx b.onnx --tap nothing").exits(2, &["matches no node"]);
     folder.run("compare a.onnx").exits(2, &["needs a GPU"]);
 }
@@ -69,8 +73,16 @@ fn a_recipe_takes_a_float_vocoder_through_the_whole_pipeline() {
     folder.run("--recipe mine/r.toml --sm 89 --out out").exits(0, &["PASS  codec.exact-host", "PASS  tail.exact-host"]);
     folder.run("verify out --baseline out/report.json").exits(0, &["0 regressions"]);
     assert!(folder.path("out/sm_89/mine/dec_fp32_chunkable_limiter.trt").is_file());
-    folder.write("mine/r.toml", String::from_utf8(folder.read("mine/r.toml")).unwrap().replace("'mine'", "'../mine'"));
-    folder.run("--recipe mine/r.toml").exits(2, &["becomes a folder"]);
+    let recipe = String::from_utf8(folder.read("mine/r.toml")).unwrap();
+    let contract = "[decoder.contract]\ninputs.latent.shape = [1, 256, 'L']\noutputs.wave.shape = [1, '4000*L', 2]";
+    for (text, reason) in [
+        (recipe.replace("'mine'", "'../mine'"), "becomes a folder"),
+        (recipe.replace("x5'", "x2'").replace("x9'", "x3'"), "no profile takes"),
+        (format!("{recipe}{contract}"), "expected 20000 on axis 1"),
+    ] {
+        folder.write("mine/r.toml", text);
+        folder.run("--recipe mine/r.toml --sm 89 --out out").exits(2, &[reason]);
+    }
 }
 
 #[test]

@@ -71,20 +71,24 @@ struct Side {
 }
 
 impl Side {
-    fn untapped(&self) -> Vec<String> {
-        self.order.iter().filter(|name| !name.starts_with(taps::PREFIX)).cloned().collect()
+    /// The outputs that are neither taps nor state. The first is taken to be the audio.
+    fn results(&self) -> Vec<String> {
+        let is_result = |name: &&String| !name.starts_with(taps::PREFIX) && !name.starts_with("next_");
+        self.order.iter().filter(is_result).cloned().collect()
     }
 
-    /// Lone outputs are compared whatever their names.
+    /// Lone outputs are compared whatever their names, and the audio is never left out.
     fn match_outputs_of(&mut self, a: &Self) -> Result<()> {
-        let (wanted, own) = (a.untapped(), self.untapped());
-        if let ([wanted], [own]) = (&wanted[..], &own[..]) {
+        let (wanted, own) = (a.results(), self.results());
+        if let ([wanted, others @ ..], [own]) = (&wanted[..], &own[..])
+            && !others.contains(own)
+        {
             let value = self.outputs.remove(own);
             self.outputs.extend(value.map(|value| (wanted.clone(), value)));
             self.order.iter_mut().filter(|name| *name == own).for_each(|name| name.clone_from(wanted));
         }
-        let shares_one = wanted.iter().any(|name| self.outputs.contains_key(name));
-        ensure!(shares_one, "there is nothing to compare: A has the outputs {wanted:?}, and B has {own:?}");
+        let audio = wanted.first().or(a.order.last()).context("A has no output")?;
+        ensure!(self.outputs.contains_key(audio), "B lacks A's output {audio:?}; it has {:?}", self.order);
         Ok(())
     }
 }
@@ -98,7 +102,18 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
         _ => anyhow::bail!("--backend takes one or two values"),
     };
     ensure!(arguments.atol >= 0.0 && arguments.rtol >= 0.0, "tolerances are zero or more");
-    let executors = [Executor::new(native, backends[0])?, Executor::new(native, backends[1])?];
+    let mut taken: Vec<&PathBuf> =
+        [&arguments.b, &arguments.inputs].into_iter().flatten().chain([&arguments.a]).collect();
+    for path in [&arguments.save_inputs, &arguments.save_outputs].into_iter().flatten() {
+        let is_taken = taken.iter().any(|&other| other == path || files::is_same_file(other, path));
+        ensure!(!is_taken, "{} is already a part of this comparison; save to another file", path.display());
+        taken.push(path);
+    }
+    let open = |side: usize| Executor::new(native, backends[side]);
+    let executors = match arguments.b {
+        Some(_) => [open(0)?, open(1)?],
+        None => [open(0)?, open(1).context("with no B, A is compared with itself on the GPU")?],
+    };
     let mut inputs =
         arguments.inputs.as_deref().map_or_else(|| noise_for(&arguments.a, &arguments.shape), npy::load)?;
     if !inputs.contains_key(CEILING_INPUT) {
@@ -107,7 +122,7 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
     let a = run_side(&arguments.a, &executors[0], &inputs, &arguments.tap)?;
     let path_b = arguments.b.as_deref().unwrap_or(&arguments.a);
     let mut b = if npy::is_numpy(path_b)? {
-        saved_side(path_b, &a)?
+        saved_side(path_b)?
     } else {
         run_side(path_b, &executors[1], &inputs, &arguments.tap)?
     };
@@ -182,10 +197,7 @@ fn run_side(path: &Path, executor: &Executor, given: &Tensors, patterns: &[Strin
         executor.open_model(model, sizing)?
     };
     let inputs = fit_inputs(&*runner, given)?;
-    let takes_inputs = |profile: &crate::runtime::profile::Profile| {
-        inputs.iter().all(|(name, value)| profile.admits(name, value.shape()))
-    };
-    runner.select_profile(runner.profiles().iter().position(takes_inputs).unwrap_or(0))?;
+    runner.select_profile(runner.profiles().iter().position(|profile| profile.admits_all(&inputs)).unwrap_or(0))?;
     let names: Vec<String> = runner.outputs().iter().map(|output| output.name.clone()).collect();
     let outputs = names
         .iter()
@@ -202,11 +214,8 @@ fn run_side(path: &Path, executor: &Executor, given: &Tensors, patterns: &[Strin
     })
 }
 
-/// An `.npy` has no names, and stands for the last output.
-fn saved_side(path: &Path, a: &Side) -> Result<Side> {
-    let mut outputs = npy::load(path)?;
-    outputs.extend(a.order.last().cloned().zip(outputs.clone().remove("")));
-    outputs.remove("");
+fn saved_side(path: &Path) -> Result<Side> {
+    let outputs = npy::load(path)?;
     Ok(Side {
         ran_by: "saved outputs".into(),
         inputs: Tensors::new(),

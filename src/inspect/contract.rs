@@ -161,6 +161,19 @@ impl Contract {
         Ok(None)
     }
 
+    /// Open axes fit any contract, so only a call shows whether it holds for them.
+    pub fn check_call(&self, inputs: &Shapes, output: &str, found: &[usize]) -> Result<()> {
+        let wanted = self.sizes(output, self.length_from(inputs)?).unwrap_or_default();
+        let wrong =
+            wanted.iter().zip(found).position(|(wanted, &found)| wanted.is_some_and(|size| size != found as u64));
+        match wrong.and_then(|axis| Some((axis, wanted[axis]?))) {
+            Some((axis, size)) => {
+                bail!("output {output:?} for {inputs}: expected {size} on axis {axis}, found {found:?}")
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn sizes(&self, name: &str, length: Option<u64>) -> Option<Vec<Option<u64>>> {
         let size = |size: &Size| match *size {
             Size::Fixed(size) => Some(size),

@@ -26,7 +26,8 @@ pub fn remove(model: &mut Model) -> Result<Changes> {
 fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a str)> {
     ensure!(noise.is("RandomNormalLike"), "expected RandomNormalLike, found {}", noise.op_type());
     let origin = |tensor| index.source_through(tensor, &["Cast", "Identity"]);
-    let (mut node, mut level) = (noise, 1.0);
+    let drawn = noise.float("scale").unwrap_or(1.0).abs() + noise.float("mean").unwrap_or(0.0).abs();
+    let (mut node, mut level) = (noise, f64::from(drawn));
     loop {
         let tensor = node.output_at(0);
         let readers = index.consumers(tensor).len();
@@ -34,7 +35,7 @@ fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a s
             .only_consumer(tensor)
             .with_context(|| format!("expected one consumer of {tensor:?}, found {readers}"))?;
         match node.standard_op() {
-            "Mul" => level *= node.input.iter().find_map(|factor| largest_magnitude(index, factor)).unwrap_or(1.0),
+            "Mul" => level *= constant_factors(index, node.input_at(usize::from(node.input_at(0) == tensor))),
             "Cast" | "Identity" => {}
             "Add" => {
                 let clean = node.input_at(usize::from(node.input_at(0) == tensor));
@@ -46,7 +47,7 @@ fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a s
                 );
                 ensure!(
                     level <= LOUDEST_DITHER,
-                    "expected constant factors of at most {LOUDEST_DITHER} before {}, found {}",
+                    "expected noise that constants scale to at most {LOUDEST_DITHER} before {}, found {}",
                     node.label(),
                     level as f32
                 );
@@ -57,6 +58,11 @@ fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a s
     }
 }
 
-fn largest_magnitude(index: &Index, constant: &str) -> Option<f64> {
-    index.constant(constant)?.values().ok()?.into_iter().map(f64::abs).reduce(f64::max)
+/// The size of a constant, or of the constants in a product that the exporter did not fold.
+fn constant_factors(index: &Index, tensor: &str) -> f64 {
+    let size = |name: &str| index.constant(name)?.values().ok()?.into_iter().map(f64::abs).reduce(f64::max);
+    match index.producer(tensor).filter(|node| node.is("Mul")) {
+        Some(product) => product.input.iter().filter_map(|factor| size(factor)).product(),
+        None => size(tensor).unwrap_or(1.0),
+    }
 }

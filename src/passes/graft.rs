@@ -114,6 +114,12 @@ impl Graft<'_> {
             log::warn!("the float output comes from {}, which stays in place", clip.label());
         }
         let layout = float_output::layout(index, &self.output, self.options.time_axis)?;
+        if layout.rank == 2 && self.output.dims().is_some_and(|dims| dims[1 - layout.time_axis].fixed().is_none()) {
+            log::warn!(
+                "axis {} of {name:?} is taken as linked channels; a batch needs a third axis",
+                1 - layout.time_axis
+            );
+        }
         let splice = self.patch.fresh(&FLOAT_SPLICE[PREFIX.len()..]);
         self.patch.renames.insert(name.clone(), splice.clone());
 

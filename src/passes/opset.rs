@@ -25,7 +25,10 @@ pub fn raise(model: &mut Model, to: i64) -> Result<()> {
     }
     require_supported(model)?;
     ensure!(to <= NEWEST_KNOWN, "cannot convert opset {from} to opset {to}; export the model for opset {to}");
-    ensure!(model.header.functions.is_empty(), "cannot convert local functions from opset {from} to opset {to}");
+    ensure!(
+        model.header.functions.is_empty(),
+        "cannot convert local functions from opset {from} to opset {to}; inline them, or export the model for opset {to}"
+    );
     let mut names = model.graph.all_names();
     raise_graph(&mut model.graph, &|version| from < version && version <= to, &mut names)?;
     model.declare_opset(to);

@@ -2,7 +2,7 @@
 //!
 //! Layers with weights run in 16 bits, and so do the simple operators that only their results reach.
 //! Everything else stays float32, which covers every Softmax and what follows it, the rotary chain,
-//! the input scaling and the PCM tail. Tanh norms and the limiter are held there by rule.
+//! the input scaling and the PCM tail. Tanh norms, squares and the limiter are held there by rule.
 
 use super::opset;
 use super::tail::{self, Ending, PcmTail};
@@ -147,7 +147,11 @@ fn narrow(model: &mut Model, narrow_type: DataType) -> Result<()> {
         twins: HashMap::new(),
     };
     model.graph.node.iter().try_for_each(|node| pass.visit(node))?;
-    ensure!(!pass.patch.nodes.is_empty(), "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}");
+    ensure!(
+        !pass.patch.nodes.is_empty(),
+        "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}: they must be stored as constants, \
+         not computed as in a weight norm, and a Conv takes bfloat16 only from opset {BF16_CONV_OPSET} on"
+    );
     let Narrowing { patch, .. } = pass;
     patch.apply(model).map(drop)
 }
@@ -200,8 +204,10 @@ impl<'a> Narrowing<'a> {
             "Conv" | "ConvTranspose" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
             _ => false,
         } && node.input.iter().take(2).any(|name| self.is_weight(name));
-        let starts_norm =
-            node.is("Mul") && self.index.consumers(node.output_at(0)).iter().any(|reader| reader.is("Tanh"));
+        // A square, as in an RMS norm, leaves float16's range from 256 on.
+        let is_square = node.input_at(0) == node.input_at(1);
+        let feeds_tanh = || self.index.consumers(node.output_at(0)).iter().any(|reader| reader.is("Tanh"));
+        let starts_norm = node.is("Mul") && (is_square || feeds_tanh());
         let follows = FOLLOWERS.contains(&node.standard_op())
             && !starts_norm
             && computed.iter().all(|name| self.narrowed.contains(name.as_str()));

@@ -5,9 +5,8 @@ use anyhow::{Result, ensure};
 use wildmatch::WildMatch;
 
 pub const PREFIX: &str = "tap:";
-/// Constants, and operators whose result is not a tensor.
-const NOT_TAPPED: [&str; 8] = [
-    "Constant",
+/// Operators whose result is not a tensor.
+const NOT_TENSORS: [&str; 7] = [
     "Optional",
     "SequenceConstruct",
     "SequenceEmpty",
@@ -36,20 +35,26 @@ pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[S
 /// node's further outputs are `tap:NODE:1` and so on.
 pub fn add(model: &mut Model, patterns: &[String]) -> Result<Vec<String>> {
     let nodes = matching(model.graph.node.iter(), patterns)?;
-    let outputs = nodes.into_iter().filter(|node| !NOT_TAPPED.contains(&node.standard_op())).flat_map(|node| {
-        let name = move |position| {
-            format!(
-                "{PREFIX}{}{}",
-                node.display_name(),
-                if position == 0 { String::new() } else { format!(":{position}") }
-            )
-        };
-        node.output
-            .iter()
-            .enumerate()
-            .filter(|(_, tensor)| !tensor.is_empty())
-            .map(move |(position, tensor)| (name(position), tensor.clone()))
-    });
+    let index = Index::new(&model.graph);
+    let is_tensor = |name| {
+        let origin = index.producer(index.source_through(name, &["Identity"]));
+        origin.is_none_or(|node| !NOT_TENSORS.contains(&node.standard_op()))
+    };
+    let outputs =
+        nodes.into_iter().filter(|&node| !node.is("Constant") && is_tensor(node.output_at(0))).flat_map(|node| {
+            let name = move |position| {
+                format!(
+                    "{PREFIX}{}{}",
+                    node.display_name(),
+                    if position == 0 { String::new() } else { format!(":{position}") }
+                )
+            };
+            node.output
+                .iter()
+                .enumerate()
+                .filter(|(_, tensor)| !tensor.is_empty())
+                .map(move |(position, tensor)| (name(position), tensor.clone()))
+        });
     let taps: Vec<(String, String)> = outputs.collect();
     expose(model, &taps)
 }

@@ -4,6 +4,7 @@ use super::REPORT;
 use super::manifest::Manifest;
 use crate::executor::{Backend, Executor};
 use crate::files::Stamp;
+use crate::inspect::contract::Contract;
 use crate::report::{Bound, Check, FileRecord, Report, Role, Run};
 use crate::runtime::tensorrt::plan;
 use crate::verify::{Pair, Subject};
@@ -88,7 +89,13 @@ fn from_run(folder: &Path, run: &Run, use_plans: bool) -> Result<Found> {
     let graphs = path(Role::LimitedGraph).zip(path(Role::NoclipGraph)).map(Into::into);
     let subject = Subject {
         name: run.name.clone(),
-        decoders: decoders.map(|(limited, noclip)| Pair { limited, noclip, graphs, float32: None }),
+        decoders: decoders.map(|(limited, noclip)| Pair {
+            limited,
+            noclip,
+            graphs,
+            float32: None,
+            contract: Contract::default(),
+        }),
         encoder: runnable(Role::EncoderGraph, Role::EncoderPlan),
         encoder_graph: path(Role::EncoderGraph),
         params: run.limiter,
@@ -109,6 +116,7 @@ pub fn pair(limited: &Path, noclip: &Path) -> Result<Pair> {
         noclip: noclip.into(),
         graphs: graph_of(limited)?.zip(graph_of(noclip)?).map(Into::into),
         float32: None,
+        contract: Contract::default(),
     })
 }
 

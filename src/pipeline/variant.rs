@@ -8,14 +8,14 @@ use super::recipe::{Kind, Recipe};
 use crate::executor::Executor;
 use crate::files::Stamp;
 use crate::limiter::LimiterParams;
-use crate::onnx::{Graph, Model};
+use crate::onnx::Model;
 use crate::passes::graft;
 use crate::passes::precision::Precision;
 use crate::report::{FileRecord, Role};
 use crate::runtime::codec::Chunking;
 use crate::runtime::profile::{Profile, dynamic_inputs};
 use crate::runtime::tensorrt::Targets;
-use crate::verify::{Material, Pair, Source, Subject};
+use crate::verify::{Material, Pair, Signal, Source, Subject};
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -132,21 +132,28 @@ impl<'r> Variant<'r> {
         self.products.into_iter().rev().map(|product| product.graph).collect::<Vec<_>>().try_into().ok()
     }
 
-    /// Refuses signals that these graphs could not take.
+    /// Refuses signals that these graphs, or their engines, could not take.
     pub fn check_material(&self, material: &Material, chunking: Chunking) -> Result<()> {
-        let graph =
-            |role| self.products.iter().find(|product| product.role == role).map(|product| &product.graph.graph);
-        material.check_usable(&self.recipe.codec, chunking, graph(Role::EncoderGraph).is_some())?;
-        let inputs = graph(Role::NoclipGraph).map(Graph::fed_inputs).unwrap_or_default();
-        let width = inputs.first().and_then(|input| input.dims()?.get(1)?.fixed());
-        for signal in &material.signals {
-            if let (Source::Latent(latent), Some(width)) = (&signal.source, width) {
-                let found = latent.width();
-                ensure!(
-                    found as u64 == width,
-                    "{:?}: expected a latent of {width} channels, found {found}",
-                    signal.name
-                );
+        let product = |role| self.products.iter().find(|product| product.role == role);
+        material.check_usable(&self.recipe.codec, chunking, product(Role::EncoderGraph).is_some())?;
+        let Some(Product { graph: decoder, profiles: Some(profiles), .. }) = product(Role::NoclipGraph) else {
+            return Ok(());
+        };
+        let width = decoder.graph.fed_inputs().first().and_then(|input| input.dims()?.get(1)?.fixed());
+        for Signal { name, source, .. } in &material.signals {
+            match (source, width) {
+                (Source::Latent(latent), Some(width)) => {
+                    let found = latent.width();
+                    ensure!(found as u64 == width, "{name:?}: expected a latent of {width} channels, found {found}");
+                }
+                (Source::Inputs(values), _) => {
+                    let takes = |profile: &Profile| profile.admits_all(values);
+                    ensure!(
+                        profiles.is_empty() || profiles.iter().any(takes),
+                        "no profile takes the shapes in {name:?}"
+                    );
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -225,7 +232,13 @@ impl Variant<'_, Saved> {
         let decoders = path(Role::LimitedGraph).zip(path(Role::NoclipGraph));
         let subject = Subject {
             name: format!("{} {}", self.recipe.name, self.names.precision),
-            decoders: decoders.map(|(limited, noclip)| Pair { limited, noclip, graphs, float32: self.float32_noclip }),
+            decoders: decoders.map(|(limited, noclip)| Pair {
+                limited,
+                noclip,
+                graphs,
+                float32: self.float32_noclip,
+                contract: self.recipe.decoder.contract.clone(),
+            }),
             encoder: path(Role::EncoderGraph),
             encoder_graph: path(Role::EncoderGraph).map(|_| pipeline.out.join(self.names.graph(Role::EncoderGraph))),
             params: self.params,

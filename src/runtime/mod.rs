@@ -76,8 +76,9 @@ pub fn fit_inputs(runner: &dyn Runner, given: &Tensors) -> Result<Tensors> {
     let lone = given.get("").filter(|_| codec::signal_input(runner).is_ok());
     let fit = |Binding { name, data_type, .. }: &Binding| {
         let value = given.get(name).or(lone.filter(|_| name != CEILING_INPUT));
-        let value = value
-            .with_context(|| format!("no value was given for the input {name:?}; there are {:?}", given.keys()))?;
+        let others = || given.keys().filter(|&other| other != CEILING_INPUT).collect::<Vec<_>>();
+        let value =
+            value.with_context(|| format!("no value was given for the input {name:?}; there are {:?}", others()))?;
         Ok((name.clone(), value.converted(*data_type).with_context(|| format!("input {name:?}"))?))
     };
     runner.inputs().iter().map(fit).collect()

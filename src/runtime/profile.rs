@@ -130,6 +130,10 @@ impl Profile {
         Ok(())
     }
 
+    pub fn admits_all(&self, inputs: &Tensors) -> bool {
+        inputs.iter().all(|(name, value)| self.admits(name, value.shape()))
+    }
+
     pub fn admits(&self, name: &str, shape: &[usize]) -> bool {
         let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
         self.min.0.get(name).is_none_or(|min| within(min, &shape))

@@ -71,7 +71,7 @@ impl Call {
         match &self.case.input {
             Input::Latent(latent) => signal_input(runner)
                 .is_ok_and(|name| profile.admits(&name, &[1, latent.width(), self.window.span.len()])),
-            Input::Tensors(tensors) => tensors.iter().all(|(name, value)| profile.admits(name, value.shape())),
+            Input::Tensors(tensors) => profile.admits_all(tensors),
         }
     }
 

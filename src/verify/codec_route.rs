@@ -14,6 +14,7 @@ use crate::files::Spool;
 use crate::onnx::Model;
 use crate::report::{Bound, Check, PrecisionError, finite};
 use crate::runtime::codec::{Chunking, MOST_LATENTS};
+use crate::runtime::profile::Shapes;
 use crate::runtime::windows::Window;
 use crate::runtime::{Runner, Tensor, Tensors};
 use anyhow::{Context, Result, bail, ensure};
@@ -108,7 +109,12 @@ impl Verifier<'_> {
         for call in &calls {
             raw.record(call.clone(), &mut *noclip, self)?;
         }
-        if let Some(example) = calls.first() {
+        if let Some((example, shape, _)) = raw.calls.first().cloned() {
+            let (example, inputs) = (&example, example.inputs(&*noclip, self.subject.params.ceiling)?);
+            let sizes = |value: &Tensor| value.shape().iter().map(|&size| size as u64).collect();
+            let shapes = Shapes(inputs.iter().map(|(name, value)| (name.clone(), sizes(value))).collect());
+            let kept = pair.contract.check_call(&shapes, &noclip.outputs()[0].name, &shape);
+            kept.context("the decoder breaks its recipe's contract")?;
             let graph = pair.graphs.as_ref().map(|[_, noclip]| noclip.as_path());
             checks.extend(self.decoder_behaviour(Tested { runner: &mut *noclip, group: "noclip", graph }, example)?);
             checks.push(self.check_windows(&cases, &mut *noclip, &mut raw)?);
@@ -126,7 +132,7 @@ impl Verifier<'_> {
         let Some((case, latent)) = longest.filter(|(_, latent)| latent.rows() > codec.window) else {
             return Ok(Check::skipped(
                 WINDOWS_CHECK,
-                format!("no input is longer than one window of {} latents", codec.window),
+                format!("no signal or --latent is longer than one window of {} latents", codec.window),
             ));
         };
         // One call takes memory in proportion to its length.

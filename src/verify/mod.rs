@@ -15,11 +15,12 @@ mod tail;
 #[cfg(test)]
 mod tests;
 
-pub use material::{Material, Selection, Source};
+pub use material::{Material, Selection, Signal, Source};
 pub use suite::Level;
 
 use crate::audio::quantise::Rounding;
 use crate::executor::Executor;
+use crate::inspect::contract::Contract;
 use crate::limiter::graph::CEILING_INPUT;
 use crate::limiter::{Ceiling, LimiterParams};
 use crate::onnx::{Model, Node};
@@ -44,6 +45,8 @@ pub struct Pair {
     pub graphs: Option<[PathBuf; 2]>,
     /// The noclip graph before its precision was lowered.
     pub float32: Option<Model>,
+    /// Empty unless the pair comes from a recipe.
+    pub contract: Contract,
 }
 
 /// What is verified, and what it is held to. Nothing that a graph says of itself changes the latter.

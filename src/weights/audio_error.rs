@@ -137,7 +137,7 @@ fn put_raw_audio_first(model: &mut Model, output: Option<&str>) -> Result<()> {
     let index = Index::new(&model.graph);
     let splice = match tail::find(&index, &output) {
         Ok(Ending::Pcm(tail)) => Some(tail.splice.to_owned()),
-        Ok(Ending::Float) => None,
+        Ok(Ending::Float) => tail::clip_before(&index, output.name()).map(|clip| clip.input_at(0).into()),
         Err(reason) => index.producer(output.name()).and_then(Record::of).map(|record| record.splice).or_else(|| {
             log::warn!("the error is measured after the model's own clip or limiter: {reason:#}");
             None

@@ -16,7 +16,7 @@ use crate::report::finite;
 use anyhow::{Context, Result, ensure};
 use audio_error::Effect;
 use serde::Serialize;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use tiers::Quantised;
 
 /// DequantizeLinear takes fp8 from this opset on.
@@ -28,6 +28,7 @@ pub struct QuantisedLayer {
     pub name: String,
     pub operator: String,
     pub shape: Vec<i64>,
+    /// Zero, like `bytes`, where an earlier layer has the same weights.
     pub original_bytes: u64,
     /// With the scales. For pot5 it is the packed size; the graph holds a byte per weight.
     pub bytes: u64,
@@ -48,9 +49,9 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
     opset::require_supported(model)?;
     let index = Index::new(&model.graph);
     let candidates = model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::of(&index, node).is_some());
-    if let [first, rest @ ..] = &with_computed_weights(&index)[..] {
+    if let [first, rest @ ..] = &left_out(model, &index)[..] {
         log::warn!(
-            "{} and {} more compute their weights from constants, and are left as they are",
+            "layers that are transposed convolutions, compute their weights or stand in a body are left as they are: {} and {} more",
             first.label(),
             rest.len()
         );
@@ -58,20 +59,25 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
     let nodes = if patterns.is_empty() {
         candidates.collect()
     } else {
-        taps::matching(candidates, patterns).context("--layers")?
+        taps::matching(candidates, patterns)
+            .context("--layers, among the MatMul, Gemm and Conv nodes with constant weights")?
     };
     ensure!(!nodes.is_empty(), "the model has no MatMul, Gemm or Conv with constant float weights");
+    let mut counted = HashSet::new();
     let one = |layer: Layer| {
         let name = layer.node.display_name();
         log::info!(target: crate::progress::STATUS, "quantising {name}");
         let (weights, error) = tier.quantise(&layer).with_context(|| layer.node.label())?;
+        let copies = u64::from(counted.insert(storage_key(&layer)));
         Ok(QuantisedLayer {
             name: name.into(),
             operator: layer.node.op_type().into(),
             shape: layer.dims().into(),
-            original_bytes: layer.weight.tensor.element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
-            bytes: (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len())
-                + 4 * weights.scales.len()) as u64,
+            original_bytes: copies
+                * layer.weight.tensor.element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
+            bytes: copies
+                * (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len())
+                    + 4 * weights.scales.len()) as u64,
             weight_error_db: finite(error.error_to_signal_db()),
             forced_ones: weights.packed.as_ref().map(|packed| packed.forced_ones),
             audio: None,
@@ -82,15 +88,20 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
     nodes.into_iter().filter_map(|node| Layer::of(&index, node)).map(one).collect()
 }
 
-/// Layers whose weights are constant but not stored as such, as after an unfolded weight norm.
-fn with_computed_weights<'a>(index: &Index<'a>) -> Vec<&'a Node> {
+/// Equal for layers that read one tensor in one way, and so share its quantised form.
+fn storage_key(layer: &Layer) -> (String, usize, String) {
+    (layer.node.input_at(layer.position).into(), layer.output_axis, layer.node.op_type().into())
+}
+
+/// The layers with constant weights that cannot be quantised.
+fn left_out<'a>(model: &'a Model, index: &Index<'a>) -> Vec<&'a Node> {
+    let is_layer = |node: &Node| matches!(node.standard_op(), "MatMul" | "Gemm" | "Conv" | "ConvTranspose");
     let mut varying: HashSet<&str> = index.graph.fed_inputs().into_iter().map(ValueInfo::name).collect();
-    let mut found = Vec::new();
+    let mut found: Vec<&Node> = model.enclosed_nodes().filter(|node| is_layer(node)).collect();
     for node in &index.graph.node {
         if node.is_random() || node.reads().iter().any(|name| varying.contains(name)) {
-            let is_layer = matches!(node.standard_op(), "MatMul" | "Gemm" | "Conv") && !node.is_in_limiter();
-            let weights = node.input_at(1);
-            found.extend((is_layer && !varying.contains(weights) && index.constant(weights).is_none()).then_some(node));
+            let has_weights = is_layer(node) && !node.is_in_limiter() && !varying.contains(node.input_at(1));
+            found.extend((has_weights && Layer::of(index, node).is_none()).then_some(node));
             varying.extend(node.outputs());
         }
     }
@@ -113,27 +124,29 @@ pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
         opset::raise(&mut model, FP8_OPSET)?;
     }
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(&model, ""));
+    let mut stored = HashMap::new();
     for quantised in layers {
-        let (layer, Quantised { data_type, codes, scales, packed }) = (quantised.find(&index)?, &quantised.weights);
+        let layer = quantised.find(&index)?;
         patch.set_prefix(&format!("{}/", quantised.name));
-        let codes = patch.constant(
-            "codes",
-            TensorProto {
-                raw_data: Some(codes.clone()),
-                ..TensorProto::from_bytes(*data_type, layer.dims(), Vec::new())
-            },
-        );
-        let scale_dims: &[i64] = if packed.is_some() { &[] } else { &[scales.len() as i64] };
-        let scales = patch.constant("scales", TensorProto::from_f32(scale_dims, scales));
-        let mut weights =
-            patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
-        if layer.weight.element_type() != DataType::F32 {
-            weights = patch.cast(&weights, layer.weight.element_type());
-        }
+        let weights =
+            stored.entry(storage_key(&layer)).or_insert_with(|| dequantised(&mut patch, &layer, &quantised.weights));
         let mut node = layer.node.clone();
-        node.input[layer.position] = weights;
+        node.input[layer.position].clone_from(weights);
         patch.nodes.push(node);
     }
     patch.apply(&mut model)?;
     Ok(model)
+}
+
+fn dequantised(patch: &mut Patch, layer: &Layer, Quantised { data_type, codes, scales, packed }: &Quantised) -> String {
+    let empty = TensorProto::from_bytes(*data_type, layer.dims(), Vec::new());
+    let codes = patch.constant("codes", TensorProto { raw_data: Some(codes.clone()), ..empty });
+    let scale_dims: &[i64] = if packed.is_some() { &[] } else { &[scales.len() as i64] };
+    let scales = patch.constant("scales", TensorProto::from_f32(scale_dims, scales));
+    let weights =
+        patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
+    match layer.weight.element_type() {
+        DataType::F32 => weights,
+        other => patch.cast(&weights, other),
+    }
 }

@@ -90,6 +90,24 @@ fn the_error_is_that_of_the_raw_audio_whatever_surrounds_it() {
 }
 
 #[test]
+fn tied_weights_are_stored_once_and_a_final_clip_hides_no_error() {
+    let matrix = |name| binding(name, DataType::F32, &[8, 8]);
+    let [plain, clipped] = [false, true].map(|clips| {
+        model(17, vec![matrix("x")], matrix("y"), |patch| {
+            let weights = patch.constant("w", TensorProto::from_f32(&[8, 8], &gaussian(64, 1)));
+            let once = patch.op("MatMul", &["x", &weights]);
+            let (twice, top) = (patch.op("MatMul", &[&once, &weights]), patch.scalar("top", 1.0));
+            if clips { patch.op("Clip", &[&twice, "", &top]) } else { twice }
+        })
+    });
+    let layers = quantise(&plain, Tier::Int8, &[]).unwrap();
+    assert_eq!(layers.iter().map(|layer| (layer.original_bytes, layer.bytes)).collect::<Vec<_>>(), [(256, 96), (0, 0)]);
+    assert_eq!(applied(&plain, &layers).unwrap().graph.initializer.len(), 2);
+    let [plain, clipped] = [plain, clipped].map(|model| effect(&model, None, ("x", noise(&[8, 8], 2))).unwrap());
+    assert_eq!(plain, clipped);
+}
+
+#[test]
 fn a_models_own_noise_is_not_reported_as_error() {
     let matrix = |name| binding(name, DataType::F32, &[2, 2]);
     let noisy = model(17, vec![matrix("x")], matrix("y"), |patch| {
@@ -100,7 +118,7 @@ fn a_models_own_noise_is_not_reported_as_error() {
         patch.op("Add", &[&computed, &noise])
     });
     assert_refused(effect(&noisy, None, ("x", noise(&[2, 2], 1))), &["output is random"]);
-    let skipped = with_computed_weights(&Index::new(&noisy.graph));
+    let skipped = left_out(&noisy, &Index::new(&noisy.graph));
     assert_eq!(skipped.into_iter().map(Node::name).collect::<Vec<_>>(), ["t/MatMul_1"]);
 }
 

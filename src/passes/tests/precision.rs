@@ -78,6 +78,7 @@ fn an_epsilon_and_an_input_of_unknown_type_keep_their_operator_in_float32() {
         let zero = patch.op("MatMul", &["x", &weight]);
         let (list, first) =
             (patch.op("SequenceConstruct", &["x"]), patch.constant("at", TensorProto::from_i64(&[], &[0])));
+        let list = patch.op("Identity", &[&list]);
         let untyped = patch.op("SequenceAt", &[&list, &first]);
         let (padded, mixed) = (patch.op("Add", &[&zero, &epsilon]), patch.op("Mul", &[&untyped, &zero]));
         patch.op("Sum", &[&padded, &mixed])
@@ -85,6 +86,18 @@ fn an_epsilon_and_an_input_of_unknown_type_keep_their_operator_in_float32() {
     apply(&mut model, Precision::Fp16).unwrap();
     taps::add(&mut model, &["*".into()]).unwrap();
     assert_eq!(run(&model, [("x", noise(&[1, 1], 1))]).into_f32().unwrap(), [1e-8]);
+}
+
+#[test]
+fn a_square_stays_in_float32() {
+    let vector = |name| binding(name, DataType::F32, &[1, 1]);
+    let mut model = model(17, vec![vector("x")], vector("y"), |patch| {
+        let weight = patch.constant("w", TensorProto::from_f32(&[1, 1], &[500.0]));
+        let large = patch.op("MatMul", &["x", &weight]);
+        patch.op("Mul", &[&large, &large])
+    });
+    apply(&mut model, Precision::Fp16).unwrap();
+    assert_eq!(run(&model, [("x", Tensor::from_f32(&[1, 1], vec![1.0]).unwrap())]).to_f64(), [250_000.0]);
 }
 
 #[test]

@@ -42,12 +42,16 @@ fn only_dither_is_removed_as_dither() {
 #[test]
 fn a_models_own_sampling_is_not_taken_for_dither() {
     let vector = |name| binding(name, DataType::F32, &[4]);
-    let mut sampler = model(17, vec![vector("mean"), vector("deviation")], vector("y"), |patch| {
-        let noise = patch.op("RandomNormalLike", &["mean"]);
-        let scaled = patch.op("Mul", &[&noise, "deviation"]);
-        patch.op("Add", &["mean", &scaled])
-    });
-    assert_refused(dither::remove(&mut sampler), &["not dither", "at most 0.01"]);
+    let sampler = |level: f32| {
+        model(17, vec![vector("mean"), vector("deviation")], vector("y"), |patch| {
+            let (noise, level) = (patch.op("RandomNormalLike", &["mean"]), patch.scalar("level", level));
+            let factor = patch.op("Mul", &["deviation", &level]);
+            let scaled = patch.op("Mul", &[&factor, &noise]);
+            patch.op("Add", &["mean", &scaled])
+        })
+    };
+    assert_refused(dither::remove(&mut sampler(0.5)), &["not dither", "at most 0.01", "found 0.5"]);
+    assert_eq!(dither::remove(&mut sampler(0.001)).unwrap().removed.len(), 4);
 }
 
 #[test]
