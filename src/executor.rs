@@ -177,7 +177,10 @@ impl Executor {
     }
 
     fn timing_cache(&self) -> Result<PathBuf> {
-        let unused = ScratchDir::new()?;
-        Ok(self.timings.get_or_init(|| unused).path().join("timing.cache"))
+        let folder = match self.timings.get() {
+            Some(folder) => folder,
+            None => ScratchDir::new().map(|folder| self.timings.get_or_init(|| folder))?,
+        };
+        Ok(folder.path().join("timing.cache"))
     }
 }

@@ -4,9 +4,6 @@ use super::{lower, opset};
 use crate::onnx::{DataType, Model, Node, Patch, Types};
 use anyhow::Result;
 
-/// TensorRT takes fp8 at any opset; the standard has it from this one.
-const FP8_OPSET: i64 = 19;
-
 /// Returns what was changed, in words. Nothing means that the file can be run as it is.
 pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
     let mut notes = Vec::new();
@@ -17,8 +14,8 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
     let types = Types::infer(&model.graph);
     let reads =
         |node: &Node, wanted: fn(DataType) -> bool| node.input.iter().filter_map(|input| types.of(input)).any(wanted);
-    if model.opset() < FP8_OPSET && model.graph.node.iter().any(|node| reads(node, DataType::is_fp8)) {
-        opset::raise(model, FP8_OPSET)?;
+    if model.opset() < opset::FP8 && model.graph.node.iter().any(|node| reads(node, DataType::is_fp8)) {
+        opset::raise(model, opset::FP8)?;
         notes.push("the opset was raised to 19 for the CPU, which needs that for fp8");
     }
     if simulate_bfloat16(model, &types)? {

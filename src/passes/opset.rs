@@ -6,6 +6,8 @@ use std::collections::HashSet;
 
 /// The passes emit operators in their forms from this opset on.
 const OLDEST: i64 = 13;
+/// The standard has fp8 from this opset on. TensorRT takes it at any.
+pub const FP8: i64 = 19;
 /// The newest opset whose changes are listed here.
 const NEWEST_KNOWN: i64 = 29;
 

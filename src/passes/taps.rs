@@ -2,6 +2,7 @@
 
 use crate::onnx::{DataType, Dim, Index, Model, Node, Patch, Types, ValueInfo};
 use anyhow::{Result, ensure};
+use std::collections::HashSet;
 use wildmatch::WildMatch;
 
 pub const PREFIX: &str = "tap:";
@@ -35,27 +36,19 @@ pub fn matching<'n>(nodes: impl Iterator<Item = &'n Node> + Clone, patterns: &[S
 /// node's further outputs are `tap:NODE:1` and so on.
 pub fn add(model: &mut Model, patterns: &[String]) -> Result<Vec<String>> {
     let nodes = matching(model.graph.node.iter(), patterns)?;
-    let index = Index::new(&model.graph);
-    let is_tensor = |name| {
-        let origin = index.producer(index.source_through(name, &["Identity"]));
-        origin.is_none_or(|node| !NOT_TENSORS.contains(&node.standard_op()))
-    };
-    let outputs =
-        nodes.into_iter().filter(|&node| !node.is("Constant") && is_tensor(node.output_at(0))).flat_map(|node| {
-            let name = move |position| {
-                format!(
-                    "{PREFIX}{}{}",
-                    node.display_name(),
-                    if position == 0 { String::new() } else { format!(":{position}") }
-                )
-            };
-            node.output
-                .iter()
-                .enumerate()
-                .filter(|(_, tensor)| !tensor.is_empty())
-                .map(move |(position, tensor)| (name(position), tensor.clone()))
-        });
-    let taps: Vec<(String, String)> = outputs.collect();
+    let mut not_tensors = HashSet::new();
+    for node in &model.graph.node {
+        if NOT_TENSORS.contains(&node.standard_op()) || node.is("Identity") && not_tensors.contains(node.input_at(0)) {
+            not_tensors.extend(node.outputs());
+        }
+    }
+    let mut taps = Vec::new();
+    for node in nodes.into_iter().filter(|node| !node.is("Constant") && !not_tensors.contains(node.output_at(0))) {
+        for (position, tensor) in node.output.iter().enumerate().filter(|(_, tensor)| !tensor.is_empty()) {
+            let suffix = if position == 0 { String::new() } else { format!(":{position}") };
+            taps.push((format!("{PREFIX}{}{suffix}", node.display_name()), tensor.clone()));
+        }
+    }
     expose(model, &taps)
 }
 

@@ -6,7 +6,7 @@ use crate::files::{self, Stamp};
 use crate::onnx::Model;
 use anyhow::{Context, Error, Result, bail, ensure};
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -75,9 +75,13 @@ impl Sources {
             let path = in_folder(self.model_dir.as_ref().unwrap_or(&recipe.folder), recipe, names)?;
             return self.check_pins(kind, &path, known).map(|stamp| (path, stamp));
         };
-        let new_hub = Hub::new(repository, self.revision.as_deref().unwrap_or("main"), self.offline)?;
         let mut hubs = self.hubs.borrow_mut();
-        let hub = hubs.entry(repository.clone()).or_insert(new_hub);
+        let hub = match hubs.entry(repository.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(Hub::new(repository, self.revision.as_deref().unwrap_or("main"), self.offline)?)
+            }
+        };
         hub.licence.clone_from(&recipe.source.licence);
         let full_names: Vec<String> = names
             .iter()

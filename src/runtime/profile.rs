@@ -1,6 +1,6 @@
 //! Optimization profiles: the range of shapes that an engine takes.
 
-use super::Tensors;
+use super::{Tensor, Tensors};
 use crate::onnx::{Dim, Graph, ValueInfo};
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -99,10 +99,7 @@ impl Profile {
     pub fn spanning(graph: &Graph, sets: &[&Tensors]) -> Self {
         let bound = |pick: fn(u64, u64) -> u64| {
             let shape = |name: &str| {
-                let shapes = sets
-                    .iter()
-                    .filter_map(|set| set.get(name))
-                    .map(|value| value.shape().iter().map(|&size| size as u64).collect());
+                let shapes = sets.iter().filter_map(|set| set.get(name)).map(Tensor::sizes);
                 shapes.reduce(|bound: Vec<u64>, shape| bound.into_iter().zip(shape).map(|(a, b)| pick(a, b)).collect())
             };
             Shapes(

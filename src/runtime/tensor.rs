@@ -74,6 +74,11 @@ impl Tensor {
         with_array!(self, array => array.shape())
     }
 
+    /// The shape as profiles and contracts hold it.
+    pub fn sizes(&self) -> Vec<u64> {
+        self.shape().iter().map(|&size| size as u64).collect()
+    }
+
     pub fn bytes(&self) -> &[u8] {
         with_array!(self, array => bytemuck::cast_slice(flat(array)))
     }

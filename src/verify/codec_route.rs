@@ -3,7 +3,8 @@
 //! One model is loaded at a time, with the raw audio waiting on disk, so that the full-size SAME-L
 //! fits in the memory of one.
 
-use super::calls::{Call, Case, Input, Tested};
+use super::behaviour::Tested;
+use super::calls::{Call, Case, Input};
 use super::exactness::{Observed, Tally};
 use super::measure::Distance;
 use super::quantiser::Forms;
@@ -111,8 +112,7 @@ impl Verifier<'_> {
         }
         if let Some((example, shape, _)) = raw.calls.first().cloned() {
             let (example, inputs) = (&example, example.inputs(&*noclip, self.subject.params.ceiling)?);
-            let sizes = |value: &Tensor| value.shape().iter().map(|&size| size as u64).collect();
-            let shapes = Shapes(inputs.iter().map(|(name, value)| (name.clone(), sizes(value))).collect());
+            let shapes = Shapes(inputs.iter().map(|(name, value)| (name.clone(), value.sizes())).collect());
             let kept = pair.contract.check_call(&shapes, &noclip.outputs()[0].name, &shape);
             kept.context("the decoder breaks its recipe's contract")?;
             let graph = pair.graphs.as_ref().map(|[_, noclip]| noclip.as_path());

@@ -10,17 +10,15 @@ use crate::passes::record::Record;
 use crate::passes::tail::{self, Ending};
 use crate::passes::{dither, taps};
 use crate::report::finite;
-use crate::runtime::codec::{Chunking, Codec, latent_window};
+use crate::runtime::codec::{Chunking, Codec, latent_window, run_for_first};
 use crate::runtime::windows::Window;
-use crate::runtime::{Tensor, Tensors, fit_inputs};
+use crate::runtime::{Runner, Tensor, Tensors, fit_inputs};
 use crate::verify::measure::Distance;
 use crate::verify::with_ceiling;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::fmt;
 use std::path::{Path, PathBuf};
-
-const NO_OUTPUT: &str = "the model has no output";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -88,17 +86,13 @@ impl<'a> Rig<'a> {
         let inputs: Vec<Tensors> = inputs.into_iter().map(|inputs| with_ceiling(inputs, Ceiling::OFF)).collect();
         // Two sessions may draw the same noise, so the repeat is on one.
         let mut runner = executor.open_model(model.clone(), Sizing::Inputs(&[]))?;
-        let mut audio = || -> Result<Vec<Tensor>> {
-            let first = |inputs| runner.run(&fit_inputs(&*runner, inputs)?)?.into_iter().next().context(NO_OUTPUT);
-            inputs.iter().map(first).collect()
-        };
-        let original = audio()?;
+        let original = first_outputs(&mut *runner, &inputs)?;
         ensure!(
             original.iter().flat_map(Tensor::to_f64).any(|value| value != 0.0),
             "the model's output is silent on these inputs"
         );
         ensure!(
-            !model.all_nodes().any(Node::is_random) || audio()? == original,
+            !model.all_nodes().any(Node::is_random) || first_outputs(&mut *runner, &inputs)? == original,
             "the model's output is random, so no error can be measured; set its noise inputs to 0"
         );
         Ok(Self { executor, model, inputs, original })
@@ -110,15 +104,10 @@ impl<'a> Rig<'a> {
         self.inputs.iter().try_for_each(|inputs| each(runner.run(&fit_inputs(&*runner, inputs)?)?))
     }
 
-    fn first_outputs(&self, model: Model) -> Result<Vec<Tensor>> {
-        let mut first = Vec::new();
-        self.run(model, |outputs| outputs.into_iter().next().map(|output| first.push(output)).context(NO_OUTPUT))?;
-        Ok(first)
-    }
-
     pub fn effect_of(&self, layers: &[QuantisedLayer]) -> Result<Effect> {
+        let mut runner = self.executor.open_model(applied(&self.model, layers)?, Sizing::Inputs(&[]))?;
         let mut distance = Distance::default();
-        for (original, quantised) in self.original.iter().zip(self.first_outputs(applied(&self.model, layers)?)?) {
+        for (original, quantised) in self.original.iter().zip(first_outputs(&mut *runner, &self.inputs)?) {
             if original.shape() != quantised.shape() {
                 return Ok(Effect::LengthChanged { from: original.shape().into(), to: quantised.shape().into() });
             }
@@ -130,6 +119,10 @@ impl<'a> Rig<'a> {
             Effect::NotFinite
         })
     }
+}
+
+fn first_outputs(runner: &mut dyn Runner, sets: &[Tensors]) -> Result<Vec<Tensor>> {
+    sets.iter().map(|inputs| fit_inputs(runner, inputs).and_then(|inputs| run_for_first(runner, &inputs))).collect()
 }
 
 fn put_raw_audio_first(model: &mut Model, output: Option<&str>) -> Result<()> {

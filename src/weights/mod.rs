@@ -19,9 +19,6 @@ use serde::Serialize;
 use std::collections::{HashMap, HashSet};
 use tiers::Quantised;
 
-/// DequantizeLinear takes fp8 from this opset on.
-const FP8_OPSET: i64 = 19;
-
 /// One layer's weights in a tier.
 #[derive(Serialize)]
 pub struct QuantisedLayer {
@@ -121,7 +118,7 @@ impl QuantisedLayer {
 pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
     let mut model = model.clone();
     if layers.iter().any(|layer| layer.weights.data_type.is_fp8()) {
-        opset::raise(&mut model, FP8_OPSET)?;
+        opset::raise(&mut model, opset::FP8)?;
     }
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(&model, ""));
     let mut stored = HashMap::new();
