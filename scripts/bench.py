@@ -2,52 +2,27 @@
 
 Inputs are made here. The full-size stand-ins need torch and onnx the first time. A peer (onnx, ffmpeg,
 pedalboard) that is not installed is left out, and the output says so.
+
+The row `gpu` runs only when it is named. It times the decoders' engines beside PyTorch, which must have CUDA.
+
+ENGINE_BUILD names the program, in place of this checkout's. ENGINE_BUILD_OPTIONS holds general options for every
+call of it, such as `--tensorrt rtx-1.6`.
 """
 
 import argparse
 import importlib.util
 import json
-import os
 import random
 import shutil
 import struct
-import subprocess
 import sys
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release"
-PROGRAM = RELEASE / "engine-build"
+from bench_common import RELEASE, ROOT, Run, Word, engine_build, models, run
+
 RATE, SECONDS = 44100, 380
-Word = str | Path | int
-
-
-@dataclass
-class Run:
-    seconds: float
-    resident_mb: float
-    stdout: str
-
-
-def run(*words: Word, repeat: int = 1, fresh: Path | None = None) -> Run:
-    """The fastest of some runs. `fresh` is removed before each, and nothing is synced inside one."""
-    runs = []
-    for _ in range(repeat):
-        if fresh:
-            fresh.unlink(missing_ok=True)
-        os.sync()
-        started = time.perf_counter()
-        child = subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE, text=True)
-        stdout = child.stdout.read() if child.stdout else ""
-        _, status, usage = os.wait4(child.pid, 0)
-        if status != 0:
-            sys.exit(f"failed: {' '.join(map(str, words))}\n{stdout}")
-        runs.append(Run(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, stdout))
-    return min(runs, key=lambda one: one.seconds)
 
 
 def row(work: str, ours: float, peer: str, theirs: float, unit: str = "s") -> None:
@@ -65,13 +40,6 @@ def python(code: str, *arguments: Word) -> Run:
     return run(sys.executable, "-c", code, *arguments)
 
 
-def models(work: Path) -> Path:
-    folder = work / "full"
-    if not (folder / "same-l/enc_fp16.onnx").exists():
-        run(sys.executable, ROOT / "scripts/make_standins.py", folder, "--size", "full")
-    return folder
-
-
 def wav(work: Path, seconds: int) -> Path:
     """Float stereo noise that peaks at +6 dB."""
     path, noise = work / f"noise-{seconds}.wav", random.Random(1)
@@ -86,14 +54,14 @@ def wav(work: Path, seconds: int) -> Path:
 
 def graft(work: Path) -> None:
     source, out = models(work) / "same-l/dec_fp16.onnx", work / "out.onnx"
-    ours = run(PROGRAM, "graft", source, out, repeat=5, fresh=out)
+    ours = engine_build("graft", source, out, repeat=5, fresh=out)
     row("graft, full-size SAME-L", ours.seconds, "cp", run("cp", source, out, repeat=5, fresh=out).seconds)
     if has("onnx"):
         code = "import onnx, sys; m = onnx.load(sys.argv[1]); onnx.checker.check_model(m); onnx.save(m, sys.argv[2])"
         theirs = python(code, source, out)
         row("", ours.seconds, "Python onnx", theirs.seconds)
         row("", ours.resident_mb, "Python onnx", theirs.resident_mb, "MB")
-    row("inspect, the same file", run(PROGRAM, "inspect", source, repeat=5).seconds, "target", 0.1)
+    row("inspect, the same file", engine_build("inspect", source, repeat=5).seconds, "target", 0.1)
     out.unlink()
 
 
@@ -108,7 +76,7 @@ def limiter(work: Path) -> None:
             "print(min(timeit.repeat(lambda: pedalboard.BrickwallLimiter()(x, 44100), number=1, repeat=3)))"
         )
         row("", ours, "pedalboard", float(python(code, source).stdout))
-    whole = run(PROGRAM, "limit", "-q", source, out, repeat=9, fresh=out)
+    whole = engine_build("limit", "-q", source, out, repeat=9, fresh=out)
     if shutil.which("ffmpeg"):
         theirs = run("ffmpeg", "-v", "error", "-i", source, "-af", "alimiter=0.977:level=0", out, repeat=5, fresh=out)
         row("limit -q, whole process", whole.seconds, "ffmpeg", theirs.seconds)
@@ -139,8 +107,8 @@ def chain(work: Path, nodes: int) -> Path:
 
 def subgraph(work: Path) -> None:
     def median_seconds(*options: Word) -> float:
-        run(PROGRAM, "graft", chain(work, 1), work / "limiter.onnx", *options)
-        timed = run(PROGRAM, "-q", "bench", work / "limiter.onnx", "--latents", 4096, "--backend", "cpu", "--json")
+        engine_build("graft", chain(work, 1), work / "limiter.onnx", *options)
+        timed = engine_build("-q", "bench", work / "limiter.onnx", "--latents", 4096, "--backend", "cpu", "--json")
         return json.loads(timed.stdout)["timings"][0]["p50_ms"] / 1000
 
     theirs = median_seconds("--limiter", ROOT / "limiter/exported.onnx")
@@ -149,28 +117,30 @@ def subgraph(work: Path) -> None:
 
 def scratch(work: Path) -> None:
     graph, plan = work / "scratch.onnx", work / "scratch.trt"
-    for name, precision, upstream in (
-        ("same-l/dec_fp16", [], (485, 7766)),
+    for name, options, upstream in (
+        ("same-l/dec_fp16", ["--tuning", "fast"], (485, 7766)),
+        ("same-l/dec_fp16", ["--tuning", "exact"], (485, 7766)),
         ("same-s/dec_bf16", ["--precision", "bf16"], (346, 5512)),
     ):
-        run(PROGRAM, "transform", models(work) / f"{name}.onnx", graph, "--deterministic", "--lower", *precision)
-        run(PROGRAM, "graft", graph, graph)
-        built = json.loads(run(PROGRAM, "-q", "build", graph, "-o", plan, "--sm", 89, "--json").stdout)
+        engine_build("transform", models(work) / f"{name}.onnx", graph, "--deterministic", *options)
+        engine_build("graft", graph, graph)
+        built = json.loads(engine_build("-q", "build", graph, "-o", plan, "--sm", 89, "--json").stdout)
         for profile, longest, theirs in zip(built["profiles"], (256, 4096), upstream, strict=True):
             peer = "upstream's figure, from another TensorRT on another GPU"
-            row(f"scratch, {name}, L ≤ {longest}", profile["scratch_bytes"] / 2**20, peer, theirs, "MiB")
+            work_name = f"scratch, {name} {' '.join(options)}, L ≤ {longest}"
+            row(work_name, profile["scratch_bytes"] / 2**20, peer, theirs, "MiB")
 
 
 def pipeline(work: Path) -> None:
     out = work / "pipeline"
     shutil.rmtree(out, ignore_errors=True)
-    words: list[Word] = [PROGRAM, "-q", "--variant", "same-l", "--model-dir", models(work), "--sm", 89, "--out", out]
-    whole = run(*words, "--backend", "cpu")
+    words: list[Word] = ["-q", "--variant", "same-l", "--model-dir", models(work), "--sm", 89, "--out", out]
+    whole = engine_build(*words, "--backend", "cpu")
     seconds = json.loads((out / "report.json").read_text())["seconds"]
     native = seconds["in_tensorrt_builder"] + seconds["in_onnx_runtime"]
     row("whole pipeline, full-size SAME-L", whole.seconds, "inside TensorRT and ONNX Runtime", native)
     row("", whole.resident_mb, "target", 6000, "MB")
-    run(*words, "--backend", "cpu", "--case", "dc-over")
+    engine_build(*words, "--backend", "cpu", "--case", "dc-over")
     seconds = json.loads((out / "report.json").read_text())["seconds"]
     row("rerun, before verification", seconds["graphs"] + seconds["engines"], "target", 2)
 
@@ -182,24 +152,48 @@ def scaling(work: Path) -> None:
         row("", ten_times.resident_mb, "once", once.resident_mb, "MB")
 
     out, decoders = work / "out.wav", work / "scaling"
-    tenfold("limit -q, 380 s", lambda n: run(PROGRAM, "limit", "-q", wav(work, n * SECONDS), out, repeat=2, fresh=out))
-    run(PROGRAM, "-q", "--sm", 89, "--out", decoders, "--case", "dc-over")
-    tenfold("verify --wav, 60 s", lambda n: run(PROGRAM, "-q", "verify", decoders, "--wav", wav(work, n * 60)))
-    tenfold("graft, 6000 nodes", lambda n: run(PROGRAM, "graft", chain(work, n * 6000), work / "out.onnx", repeat=3))
+    tenfold("limit -q, 380 s", lambda n: engine_build("limit", "-q", wav(work, n * SECONDS), out, repeat=2, fresh=out))
+    engine_build("-q", "--sm", 89, "--out", decoders, "--case", "dc-over")
+    tenfold("verify --wav, 60 s", lambda n: engine_build("-q", "verify", decoders, "--wav", wav(work, n * 60)))
+    tenfold("graft, 6000 nodes", lambda n: engine_build("graft", chain(work, n * 6000), work / "out.onnx", repeat=3))
+
+
+def require_gpu_and_torch(rehearse: bool) -> None:
+    if not rehearse:
+        findings = json.loads(engine_build("doctor", "--json").stdout)["findings"]
+        gpu = next(finding for finding in findings if finding["name"] == "GPU")
+        if not gpu["present"]:
+            reason = gpu["detail"].split(";")[0]
+            sys.exit(f"`gpu` needs an NVIDIA GPU: {reason}. `gpu --rehearse` tries the script on the CPU.")
+    for module in ("torch", "onnx", "numpy"):
+        if importlib.util.find_spec(module) is None:
+            sys.exit(f"`gpu` needs {module}, which {sys.executable} does not have. PYTHON names another interpreter.")
+    if not rehearse and not importlib.import_module("torch").cuda.is_available():
+        sys.exit(f"`gpu` needs a PyTorch that can use the GPU, and the one in {sys.executable} cannot.")
 
 
 def main() -> None:
     rows = {one.__name__: one for one in (graft, limiter, subgraph, scratch, pipeline, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(rows)} (default: all)")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(rows)} (default: all of those), or gpu")
     parser.add_argument("--work", type=Path, default=ROOT / "target/bench", help="a folder with 20 GB free")
+    parser.add_argument("--rehearse", action="store_true", help="try `gpu` on the CPU, with the small stand-ins")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(rows):
+    if unknown := set(arguments.rows) - {*rows, "gpu"}:
         parser.error(f"no such row: {', '.join(unknown)}")
+    if "gpu" in arguments.rows:
+        require_gpu_and_torch(arguments.rehearse)
+    elif arguments.rehearse:
+        parser.error("--rehearse is for the row gpu")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    print("| Work | engine-build | Beside | Ratio |\n|---|---|---|---|")
-    for name in arguments.rows or rows:
-        rows[name](arguments.work)
+    if chosen := [name for name in arguments.rows or rows if name in rows]:
+        print("| Work | engine-build | Beside | Ratio |\n|---|---|---|---|")
+        for name in chosen:
+            rows[name](arguments.work)
+    if "gpu" in arguments.rows:
+        import bench_gpu  # imports torch, which the other rows can do without
+
+        bench_gpu.report(bench_gpu.REHEARSAL if arguments.rehearse else bench_gpu.ON_GPU, arguments.work)
 
 
 if __name__ == "__main__":
