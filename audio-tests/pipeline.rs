@@ -49,10 +49,7 @@ fn all_variants_build_under_upstreams_names_and_a_second_run_builds_nothing() {
 
     let manifest = folder.json(&format!("out/{}.json", plans[0]));
     assert_eq!(manifest["profiles"][1]["spec"]["outputs"][0]["bytes"], 4096 * 4096 * 2 * 4);
-    assert_eq!(
-        (&manifest["graft"]["limiter"]["ceiling"], &manifest["options"]["tf32"]),
-        (&0.977.into(), &false.into())
-    );
+    assert_eq!((&manifest["graft"]["limiter"]["ceiling"], &manifest["options"]["tf32"]), (&0.977.into(), &true.into()));
     let figures = &folder.json("out/report.json")["runs"][1]["quantiser"];
     let gain = figures["truncate"]["error_to_signal_db"].as_f64().unwrap()
         - figures["nearest"]["error_to_signal_db"].as_f64().unwrap();

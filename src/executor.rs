@@ -8,7 +8,7 @@ use crate::runtime::cpu::CpuRunner;
 use crate::runtime::gpu::{self, Gpu};
 use crate::runtime::native::Native;
 use crate::runtime::profile::{Profile, Shapes};
-use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, is_rtx_target, plan};
+use crate::runtime::tensorrt::{BuildOptions, Targets, TensorRt, plan};
 use crate::runtime::{Runner, Tensors};
 use anyhow::{Context, Result, bail, ensure};
 use std::cell::{OnceCell, RefCell};
@@ -69,6 +69,8 @@ pub struct Executor {
     /// None on the CPU.
     pub gpu: Option<&'static Gpu>,
     pub cuda_graphs: bool,
+    /// For temporary engines, which must be built as the plans are.
+    pub options: BuildOptions,
     /// How what ran differs from what was given.
     notes: RefCell<Vec<String>>,
     /// Holds the timing cache of the temporary engines, so that twins pick the same kernels.
@@ -81,6 +83,7 @@ impl Executor {
             native: native.clone(),
             gpu: None,
             cuda_graphs: true,
+            options: BuildOptions::default(),
             notes: RefCell::default(),
             timings: OnceCell::new(),
         }
@@ -94,11 +97,9 @@ impl Executor {
             }
             (_, Ok(gpu)) => gpu,
         };
-        let version = TensorRt::load(native)?.version;
-        if version.flavour == Flavour::Rtx && !is_rtx_target(&gpu.sm) {
-            let problem = format!("{version} does not serve {} (SM {}); install standard TensorRT", gpu.name, gpu.sm);
+        if let Err(problem) = TensorRt::load(native)?.release.check_serves(gpu.sm) {
             ensure!(backend == Backend::Auto, problem);
-            log::warn!("{problem}. Using the CPU");
+            log::warn!("using the CPU: {problem}");
             return Ok(Self::cpu(native));
         }
         Ok(Self { gpu: Some(gpu), ..Self::cpu(native) })
@@ -132,7 +133,12 @@ impl Executor {
             "{} is a plan, which the CPU backend cannot run",
             path.display()
         );
-        Ok(Box::new(gpu::open(TensorRt::load(&self.native)?, path, self.cuda_graphs)?))
+        Ok(Box::new(gpu::open(
+            TensorRt::load(&self.native)?,
+            path,
+            &crate::files::with_suffix(path, ".kernels"),
+            self.cuda_graphs,
+        )?))
     }
 
     /// `saved` is a file that holds `model` as it is.
@@ -168,7 +174,7 @@ impl Executor {
             &graph_path,
             &sizing.profiles(&model.graph)?,
             &Targets(vec![gpu.sm]),
-            &BuildOptions::default(),
+            &self.options,
             Some(&self.timing_cache()?),
             &plan,
         )?;

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Untimed calls before them; a GPU needs two to capture its CUDA graph
     #[arg(long, value_name = "N", default_value_t = 3)]
     warmup: u32,
+    /// On a GPU, list the ten costliest kernels of each timing too
+    #[arg(long)]
+    kernels: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -52,6 +55,7 @@ struct Timing {
     /// Seconds of audio per second of work, at the median.
     real_time_factor: f64,
     scratch_bytes: Option<u64>,
+    kernels: Vec<(String, f32)>,
 }
 
 /// A model to time, with its geometry and rate.
@@ -143,6 +147,7 @@ fn time_model(Target(path, codec, rate): &Target, executor: &Executor, arguments
                 p99_ms,
                 real_time_factor,
                 scratch_bytes: runner.scratch_bytes(),
+                kernels: if arguments.kernels { runner.kernel_times()? } else { Vec::new() },
             });
         }
     }

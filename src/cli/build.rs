@@ -5,6 +5,7 @@ use super::options::Building;
 use crate::files::{self, Stamp};
 use crate::onnx::Model;
 use crate::passes::record::Record;
+use crate::passes::tuning;
 use crate::pipeline::engines::Job;
 use crate::pipeline::graphs::Saved;
 use crate::pipeline::manifest::{self, Manifest, Source};
@@ -62,6 +63,8 @@ pub fn run(arguments: &Arguments, native: Native) -> Result<()> {
         file,
         sources,
         recipe: None,
+        tuning: tuning::found_in(&model.graph),
+        derivation: None,
         graft: Record::find(&model.graph),
         engine: None,
     };

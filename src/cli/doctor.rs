@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
     let has_onnx_runtime = crate::files::env_path("ORT_DYLIB_PATH").is_some() || ONNX_RUNTIME.installed().is_some();
     let onnx_runtime = || Ok(format!("{} at {}", cpu::version(native)?, native.onnx_runtime()?.display()));
     let installation = match Installation::of_user(native) {
-        Ok(None) if rtx_wheel().installed().is_none() => Err(not_yet(rtx_wheel())),
+        Ok(None) if rtx_wheel(native).installed().is_none() => Err(not_yet(rtx_wheel(native))),
         Ok(Some(own)) => Ok(own),
         Ok(None) => Installation::choose(native),
         Err(error) => Err(error),

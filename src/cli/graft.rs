@@ -7,8 +7,10 @@ use crate::limiter::DEFAULT_RATE;
 use crate::onnx::{Changes, DataType, Dim, Model};
 use crate::passes::cut::{self, Splice};
 use crate::passes::record::Mode;
+use crate::passes::tuning::{self, Tuning};
 use crate::passes::{dither, graft, lower, taps};
 use crate::pipeline::sources::Pin;
+use crate::runtime::codec::MOST_LATENTS;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::collections::BTreeMap;
@@ -28,6 +30,9 @@ pub struct Rewrite {
     /// Rewrite custom operators, such as SAME-L's attention, as standard ones
     #[arg(long)]
     lower: bool,
+    /// Lower, and choose how SAME-L's attention is written [default with --lower: exact]
+    #[arg(long, value_enum)]
+    tuning: Option<Tuning>,
     /// Make the outputs of the nodes with such names graph outputs; * and ? are wildcards
     #[arg(long, value_name = "PATTERN")]
     tap: Vec<String>,
@@ -47,10 +52,16 @@ impl Rewrite {
             if self.deterministic {
                 lines.extend(describe("deterministic", &dither::remove(&mut model)?));
             }
-            if self.lower {
+            let tuning = self.tuning.or(self.lower.then_some(Tuning::Exact));
+            if tuning == Some(Tuning::Exact) {
                 lines.extend(describe("lower", &lower::apply(&mut model)?));
             }
             lines.extend(edit(&mut model)?);
+            // After the edit, since a change of precision would widen the attention again.
+            if tuning == Some(Tuning::Fast) {
+                lines.extend(describe("lower", &tuning::apply(&mut model, Tuning::Fast, MOST_LATENTS as u64)?));
+            }
+            lines.extend(tuning.map(|tuning| format!("tuning: {tuning}")));
             if !self.tap.is_empty() {
                 lines.extend(
                     taps::add(&mut model, &self.tap)?.iter().map(|name| format!("tap: added the output {name:?}")),

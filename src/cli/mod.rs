@@ -12,17 +12,19 @@ mod listen;
 mod options;
 mod reporting;
 mod run;
+mod signals;
 mod transform;
 mod verify;
 mod weights;
 
+use crate::panics;
 use crate::runtime::native::Native;
-use crate::{files, panics};
+use crate::runtime::tensorrt;
 use anyhow::{Result, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -52,8 +54,8 @@ struct Global {
     /// Never download anything
     #[arg(long, global = true)]
     offline: bool,
-    /// A TensorRT installation or virtual environment to use
-    #[arg(long, global = true, value_name = "DIR")]
+    /// A TensorRT installation or virtual environment, or rtx-1.6 for a GPU that TensorRT-RTX 1.7 does not serve
+    #[arg(long, global = true, value_name = "DIR|rtx-1.6")]
     tensorrt: Option<PathBuf>,
     /// A TensorRT plugin library to load
     #[arg(long, global = true, value_name = "LIBRARY", aliases = ["plugins", "staticPlugins"])]
@@ -88,6 +90,20 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Command {
+    fn may_build(&self) -> bool {
+        !matches!(
+            self,
+            Self::Graft(_)
+                | Self::Limit(_)
+                | Self::Inspect(_)
+                | Self::Transform(_)
+                | Self::Weights(_)
+                | Self::Completions { .. }
+        )
+    }
+}
+
 /// How a command that ran to its end came out.
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {
@@ -104,7 +120,7 @@ pub fn main() -> ExitCode {
         (_, true) => LevelFilter::Debug,
         _ => LevelFilter::Info,
     });
-    let run = || clean_up_on_signals().and_then(|()| refuse_misplaced_options(&matches)).and_then(|()| dispatch(cli));
+    let run = || signals::install().and_then(|()| refuse_misplaced_options(&matches)).and_then(|()| dispatch(cli));
     let outcome =
         panics::catch(run).unwrap_or_else(|message| Err(anyhow!("internal error, please report it: {message}")));
     log::logger().flush();
@@ -121,6 +137,9 @@ pub fn main() -> ExitCode {
 fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
     let native = Native { offline: global.offline, tensorrt: global.tensorrt, plugins: global.plugin };
     let passed = |()| Outcome::Passed;
+    if command.as_ref().is_none_or(Command::may_build) {
+        restart_where_the_builder_finds_its_resources(&native)?;
+    }
     match command {
         None => run::run(pipeline, native),
         Some(Command::Graft(arguments)) => graft::run(&arguments).map(passed),
@@ -155,25 +174,12 @@ fn refuse_misplaced_options(matches: &ArgMatches) -> Result<()> {
     }
 }
 
-/// The builder can spend minutes in one step, so an interrupt does not wait for it: temporary files
-/// go, and the process ends as the signal asks. Finished files are whole either way.
-fn clean_up_on_signals() -> Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new(
-        [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !is_ignored(signal)),
-    )?;
-    std::thread::spawn(move || {
-        if let Some(signal) = signals.forever().next() {
-            let _no_new_files = files::remove_unfinished();
-            log::warn!("interrupted; unfinished files were removed");
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
-    });
-    Ok(())
-}
-
-/// `nohup` sets a signal to be ignored, and a handler would undo that.
-fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    signal == SIGHUP && mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+/// The loader reads `LD_LIBRARY_PATH` only as a process starts. Returns if all is well as it is.
+fn restart_where_the_builder_finds_its_resources(native: &Native) -> Result<()> {
+    let Some(folder) = tensorrt::unseen_resources(native) else { return Ok(()) };
+    let others = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let path = std::env::join_paths(others.iter().flat_map(std::env::split_paths).chain([folder]))?;
+    log::debug!("starting again with LD_LIBRARY_PATH={}", path.display());
+    let mut program = std::process::Command::new(std::env::current_exe()?);
+    Err(program.args(std::env::args_os().skip(1)).env("LD_LIBRARY_PATH", path).exec().into())
 }

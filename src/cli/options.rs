@@ -104,9 +104,12 @@ pub struct Building {
     /// Streams for running branches side by side, which costs scratch memory
     #[arg(long, value_name = "N", alias = "maxAuxStreams", default_value_t = 0)]
     max_aux_streams: u8,
-    /// Let float32 MatMul and Conv run in TF32
-    #[arg(long)]
+    /// Let float32 MatMul and Conv run in TF32, which is the default
+    #[arg(long, overrides_with = "no_tf32")]
     tf32: bool,
+    /// Keep them in full float32; TensorRT-RTX ignores this
+    #[arg(long, alias = "noTF32")]
+    no_tf32: bool,
     /// Rebuild even what is up to date
     #[arg(long)]
     force: bool,
@@ -135,7 +138,7 @@ fn byte_size(text: &str) -> Result<u64> {
 impl Building {
     pub fn builder(&self, native: Native) -> Builder {
         let options = BuildOptions {
-            tf32: self.tf32,
+            tf32: self.tf32 || !self.no_tf32,
             workspace_bytes: self.workspace,
             optimization_level: self.optimization_level,
             max_aux_streams: self.max_aux_streams,

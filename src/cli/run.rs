@@ -7,6 +7,7 @@ use super::reporting::Reporting;
 use crate::files;
 use crate::limiter::DEFAULT_RATE;
 use crate::passes::precision::Precision;
+use crate::passes::tuning::Tuning;
 use crate::pipeline::recipe::{Kind, Recipe};
 use crate::pipeline::{Names, Pipeline, REPORT};
 use crate::runtime::native::Native;
@@ -33,6 +34,9 @@ pub struct Arguments {
     /// The precision to build in [default: fp16 for same-l, bf16 for same-s]
     #[arg(long, value_enum)]
     precision: Option<Precision>,
+    /// How SAME-L's attention is written [default: fast, and exact for fp32]
+    #[arg(long, value_enum)]
+    tuning: Option<Tuning>,
     /// List the plans that would be built, and stop
     #[arg(long)]
     list: bool,
@@ -68,6 +72,7 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Outcome> {
         out,
         kind,
         precision,
+        tuning,
         list,
         models,
         limiter,
@@ -83,6 +88,7 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Outcome> {
         sources: models.sources(&native),
         kind,
         precision,
+        tuning,
         graft: limiter.options(DEFAULT_RATE)?,
         shapes: building.shapes()?,
         builder: building.builder(native),

@@ -77,6 +77,18 @@ impl Contract {
         !self.inputs.is_empty() && self.check_bindings(graph, false).is_ok() && self.check_structure(graph).is_ok()
     }
 
+    /// How much of a graph the contract pins down, where it describes it: the sizes that both fix,
+    /// and the kind of attention.
+    pub fn evidence(&self, graph: &Graph) -> usize {
+        let fixed_in_both = |binding: &ValueInfo| {
+            let sizes = self.binding(binding.name()).into_iter().flat_map(|wanted| &wanted.shape);
+            let pairs = sizes.zip(binding.dims().unwrap_or_default());
+            pairs.filter(|pair| matches!(pair, (Size::Fixed(_), Dim::Fixed(_)))).count()
+        };
+        graph.input.iter().chain(&graph.output).map(fixed_in_both).sum::<usize>()
+            + usize::from(self.attention.is_some())
+    }
+
     fn check_bindings(&self, graph: &Graph, with_types: bool) -> Result<()> {
         let inputs: Vec<&ValueInfo> =
             graph.fed_inputs().into_iter().filter(|input| input.name() != CEILING_INPUT).collect();

@@ -2,12 +2,12 @@
 //! weight is always found from the node that reads it.
 
 use crate::onnx::{Index, Node};
+use crate::passes::layer::Layer;
+use crate::passes::lower::attention;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fmt;
 
-/// Operators that only move or retype values.
-const MOVES: [&str; 6] = ["Cast", "Identity", "Transpose", "Reshape", "QuantizeLinear", "DequantizeLinear"];
 /// How many nodes a search for a neighbouring layer may visit.
 const MOST_VISITS: usize = 256;
 
@@ -44,16 +44,9 @@ pub struct Block {
 
 /// The rows and columns of a dense layer's constant weight.
 fn dense_weight(index: &Index, node: &Node) -> Option<[i64; 2]> {
-    let (mut weight, mut transposed) = (node.input_at(1), node.int("transB") == Some(1));
-    ["MatMul", "Gemm", "Conv"].contains(&node.standard_op()).then_some(())?;
-    while let Some(step) =
-        index.producer(weight).filter(|step| MOVES.contains(&step.standard_op()) && !step.is("Reshape"))
-    {
-        transposed ^= step.is("Transpose");
-        weight = step.input_at(0);
-    }
-    match index.constant(weight)?.tensor.dims[..] {
-        [rows, columns] if !transposed => Some([rows, columns]),
+    let layer = Layer::of(index, node).filter(|layer| layer.position == 1)?;
+    match *layer.dims() {
+        [rows, columns] if layer.output_axis == 1 => Some([rows, columns]),
         // A convolution of width 1 is a dense layer too.
         [columns, rows] | [columns, rows, 1] => Some([rows, columns]),
         _ => None,
@@ -107,7 +100,7 @@ fn head_width(index: &Index, softmax: &Node) -> Option<i64> {
 pub fn blocks(index: &Index) -> Vec<Block> {
     let (mut blocks, mut projections) = (Vec::new(), HashSet::new());
     for node in &index.graph.node {
-        let is_custom = node.operator() == "samel::diff_attn_swa";
+        let is_custom = attention::is_sliding(node);
         if !is_custom && !node.is("Softmax") {
             continue;
         }
@@ -146,16 +139,18 @@ fn subtracts_heads(index: &Index, node: &Node) -> bool {
     node.is("Sub") && node.input.iter().all(is_product)
 }
 
-/// The lowering adds a mask that it makes from a constant band of 17 queries by 51 keys.
+/// A lowering adds a mask that it makes from a constant band of queries by keys.
 fn has_band_mask(index: &Index, softmax: &Node) -> bool {
+    const MASKING: [&str; 6] = ["Add", "Mul", "Sub", "Where", "And", "Cast"];
+    let is_band = |tensor: &&str| {
+        let band = index.constant(tensor);
+        band.is_some_and(|band| matches!(*band.dims(), [queries, keys] if keys - queries == 2 * attention::REACH))
+    };
     let mut tensors = vec![softmax.input_at(0)];
     for _ in 0..6 {
-        let producers = tensors
-            .iter()
-            .filter_map(|tensor| index.producer(tensor))
-            .filter(|node| ["Add", "Mul", "Sub"].contains(&node.standard_op()));
-        tensors = producers.flat_map(Node::reads).collect();
-        if tensors.iter().any(|tensor| index.constant(tensor).is_some_and(|band| band.tensor.dims == [17, 51])) {
+        let producers = tensors.iter().filter_map(|tensor| index.producer(tensor));
+        tensors = producers.filter(|node| MASKING.contains(&node.standard_op())).flat_map(Node::reads).collect();
+        if tensors.iter().any(is_band) {
             return true;
         }
     }

@@ -77,9 +77,7 @@ impl Stages<'_> {
         let frames = patch.slice(&shape, 0, 1, 2);
 
         // Zeros fill a ragged last block without changing its peak.
-        let rounded_up = patch.op_ints("Add", &frames, &[&[BLOCK as i64 - 1]]);
-        let blocks = patch.op_ints("Div", &rounded_up, &[&[BLOCK as i64]]);
-        let padded_frames = patch.op_ints("Mul", &blocks, &[&[BLOCK as i64]]);
+        let padded_frames = patch.rounded_up(&frames, BLOCK as i64);
         let missing = patch.op("Sub", &[&padded_frames, &frames]);
         let zeros = patch.ints(&[0, 0, 0]);
         let pads = patch.concat(&[&zeros, &missing], 0);

@@ -1,7 +1,7 @@
 //! Who writes and who reads each tensor of a graph.
 
-use super::{DataType, Graph, Node, TensorProto, ValueInfo};
-use std::borrow::Cow;
+use super::constant::{Constant, Writer};
+use super::{Graph, Node, TensorProto, ValueInfo};
 use std::collections::{HashMap, HashSet};
 
 pub struct Index<'a> {
@@ -11,37 +11,6 @@ pub struct Index<'a> {
     initializers: HashMap<&'a str, &'a TensorProto>,
     outputs: HashSet<&'a str>,
     declared: HashMap<&'a str, &'a ValueInfo>,
-}
-
-/// A stored tensor, and the Casts between it and its reader, in the order that they apply.
-pub struct Constant<'a> {
-    pub tensor: Cow<'a, TensorProto>,
-    pub casts: Vec<DataType>,
-}
-
-impl Constant<'_> {
-    pub fn element_type(&self) -> DataType {
-        self.casts.last().copied().unwrap_or(self.tensor.element_type())
-    }
-
-    /// The values as the reader sees them.
-    pub fn values(&self) -> anyhow::Result<Vec<f64>> {
-        let mut values = self.tensor.values()?;
-        for cast in &self.casts {
-            values.iter_mut().for_each(|value| *value = cast.cast(*value));
-        }
-        Ok(values)
-    }
-
-    pub fn scalar(&self) -> Option<f64> {
-        (self.tensor.element_count() == Some(1)).then(|| self.values().ok()?.pop())?
-    }
-
-    /// Whether this is `wanted`, as far as the types on its way can hold that.
-    pub fn stands_for(&self, wanted: f64) -> bool {
-        let stored = self.tensor.element_type().cast(wanted);
-        self.scalar() == Some(self.casts.iter().fold(stored, |value, cast| cast.cast(value)))
-    }
 }
 
 impl<'a> Index<'a> {
@@ -102,34 +71,17 @@ impl<'a> Index<'a> {
         tensor
     }
 
-    /// An initializer or a Constant node, seen through any Cast and Identity.
-    pub fn constant<'n>(&self, mut name: &'n str) -> Option<Constant<'a>>
-    where
-        'a: 'n,
-    {
-        // Exporters use a link or two. The bound keeps a query on a long chain of Casts cheap.
-        const MAX_LINKS: usize = 16;
-        let mut casts = Vec::new();
-        for _ in 0..MAX_LINKS {
-            if let Some(&tensor) = self.initializers.get(name) {
-                return Some(Constant { tensor: Cow::Borrowed(tensor), casts });
-            }
-            let node = self.producer(name)?;
-            match node.standard_op() {
-                "Constant" => return Some(Constant { tensor: constant_value(node)?, casts }),
-                "Cast" => casts.insert(0, node.cast_target()?),
-                "Identity" => {}
-                _ => return None,
-            }
-            name = node.input_at(0);
-        }
-        None
+    /// The constant behind a tensor, however the export spells it.
+    pub fn constant(&self, name: &str) -> Option<Constant<'a>> {
+        Constant::find(name, &|name| {
+            let stored = self.initializers.get(name).map(|&tensor| Writer::Initializer(tensor));
+            stored.or_else(|| self.producer(name).map(Writer::Node))
+        })
     }
 
     /// A short constant list of integers, such as a shape or axes.
     pub fn integers(&self, name: &str) -> Option<Vec<i64>> {
-        let constant = self.constant(name).filter(|constant| constant.tensor.element_count() <= Some(64))?;
-        Some(constant.values().ok()?.into_iter().map(|value| value as i64).collect())
+        self.constant(name)?.integers()
     }
 
     /// A tensor's rank, where a declaration or a short way upstream shows it.
@@ -140,7 +92,7 @@ impl<'a> Index<'a> {
     fn rank_within(&self, tensor: &str, visits_left: &mut usize) -> Option<usize> {
         *visits_left = visits_left.checked_sub(1)?;
         let declared = self.declared.get(tensor).and_then(|info| info.dims()).map(|dims| dims.len());
-        if let Some(rank) = declared.or_else(|| Some(self.constant(tensor)?.tensor.dims.len())) {
+        if let Some(rank) = declared.or_else(|| Some(self.constant(tensor)?.dims().len())) {
             return Some(rank);
         }
         let node = self.producer(tensor)?;
@@ -175,17 +127,4 @@ impl<'a> Index<'a> {
         }
         seen
     }
-}
-
-/// The value of a Constant node, in any of its numeric spellings.
-pub fn constant_value(node: &Node) -> Option<Cow<'_, TensorProto>> {
-    let attribute = node.attribute.first().filter(|_| node.is("Constant"))?;
-    Some(Cow::Owned(match attribute.name() {
-        "value" => return attribute.t.as_deref().map(Cow::Borrowed),
-        "value_float" => TensorProto::from_f32(&[], &[attribute.f()]),
-        "value_floats" => TensorProto::from_f32(&[attribute.floats.len() as i64], &attribute.floats),
-        "value_int" => TensorProto::from_i64(&[], &[attribute.i()]),
-        "value_ints" => TensorProto::from_i64(&[attribute.ints.len() as i64], &attribute.ints),
-        _ => return None,
-    }))
 }

@@ -1,5 +1,6 @@
 //! ONNX files: messages, loading and saving, queries and checked edits.
 
+mod constant;
 mod data_type;
 mod graph;
 mod index;
@@ -15,9 +16,10 @@ mod types;
 mod validate;
 mod wire;
 
+pub use constant::{Constant, constant_value};
 pub use data_type::DataType;
 pub use graph::Dim;
-pub use index::{Constant, Index, constant_value};
+pub use index::Index;
 pub use patch::{Changes, Patch};
 #[cfg(test)]
 pub use proto::Entry;

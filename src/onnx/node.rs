@@ -21,6 +21,7 @@ impl Attribute {
         Self { s: Some(value.to_owned().into()), ..Self::new(name, 3) }
     }
 
+    #[cfg(test)]
     pub fn tensor(name: &str, value: TensorProto) -> Self {
         Self { t: Some(Box::new(value)), ..Self::new(name, 4) }
     }

@@ -124,6 +124,13 @@ impl Patch {
         self.op_ints("Slice", tensor, &[&[start], &[end], &[axis]])
     }
 
+    /// An integer tensor rounded up to a multiple of `step`.
+    pub fn rounded_up(&mut self, count: &str, step: i64) -> String {
+        let raised = self.op_ints("Add", count, &[&[step - 1]]);
+        let steps = self.op_ints("Div", &raised, &[&[step]]);
+        self.op_ints("Mul", &steps, &[&[step]])
+    }
+
     /// A reduction in the form that the opset wants: its axes became an input in 18.
     pub fn reduce(&mut self, op_type: &str, tensor: &str, axes: &[i64], keep_dims: bool) -> String {
         let keep_dims = Attribute::int("keepdims", keep_dims.into());

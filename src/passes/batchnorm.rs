@@ -24,7 +24,7 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
         node.input.iter().filter(|_| node.is("Add")).filter_map(|name| index.producer(name)).chain([node])
     });
     let (layer, (bias, _)) = before
-        .filter_map(|node| Layer::of(index, node))
+        .filter_map(|node| Layer::unquantised(index, node))
         .find_map(|layer| layer.bias(index).ok().filter(|(_, end)| *end == input).map(|bias| (layer, bias)))
         .context("it does not follow a MatMul, Gemm or Conv with constant weights and one bias per channel")?;
     // The norm's channels are axis 1, and a MatMul's are the last.

@@ -1,7 +1,7 @@
 //! Brings a graph that was made for TensorRT into a form that ONNX Runtime runs on the CPU.
 
 use super::{lower, opset};
-use crate::onnx::{DataType, Model, Node, Patch, Types};
+use crate::onnx::{DataType, Index, Model, Node, Patch, TensorProto, Types};
 use anyhow::Result;
 
 /// Returns what was changed, in words. Nothing means that the file can be run as it is.
@@ -18,11 +18,36 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
         opset::raise(model, opset::FP8)?;
         notes.push("the opset was raised to 19 for the CPU, which needs that for fp8");
     }
+    if spread_zero_points(model)? {
+        notes.push("a scalar zero point beside per-channel scales was repeated for the CPU, which needs one for each");
+    }
     if simulate_bfloat16(model, &types)? {
         notes
             .push("bfloat16 is simulated on the CPU: each operator runs in float32, and a Cast pair rounds its result");
     }
     Ok(notes)
+}
+
+fn spread_zero_points(model: &mut Model) -> Result<bool> {
+    let (index, mut patch) = (Index::new(&model.graph), Patch::new(model, "cpu/"));
+    for node in model.graph.node.iter().filter(|node| node.is("QuantizeLinear") || node.is("DequantizeLinear")) {
+        let (Some(scale), Some(zero)) = (index.constant(node.input_at(1)), index.constant(node.input_at(2))) else {
+            continue;
+        };
+        if zero.element_count() == Some(1) && scale.element_count() > Some(1) {
+            let stored = zero.storage();
+            let one = match &stored.raw_data {
+                Some(bytes) => bytes.to_vec(),
+                None => stored.int32_data.iter().map(|&bits| bits as u8).collect(),
+            };
+            let bytes = one.repeat(scale.element_count().unwrap_or(0) as usize);
+            let mut spread = node.clone();
+            spread.input[2] =
+                patch.constant("zero", TensorProto::from_bytes(stored.element_type(), scale.dims(), bytes));
+            patch.nodes.push(spread);
+        }
+    }
+    Ok(!patch.nodes.is_empty() && patch.apply(model).map(|_| true)?)
 }
 
 fn simulate_bfloat16(model: &mut Model, types: &Types) -> Result<bool> {

@@ -15,10 +15,9 @@ pub struct Layer<'a> {
 impl<'a> Layer<'a> {
     pub fn of(index: &Index<'a>, node: &'a Node) -> Option<Self> {
         let weight_at = |position| {
-            let weight = index
-                .constant(node.input_at(position))
-                .filter(|weight| weight.element_type().is_float() && weight.tensor.element_type().is_float())?;
-            (weight.tensor.dims.len() >= 2 && weight.tensor.element_count() > Some(0)).then_some((position, weight))
+            let weight = index.constant(node.input_at(position))?;
+            let is_matrix = weight.dims().len() >= 2 && weight.element_count() > Some(0);
+            (is_matrix && weight.element_type().is_float()).then_some((position, weight))
         };
         let (position, weight) = match node.standard_op() {
             "MatMul" => weight_at(1).or_else(|| weight_at(0))?,
@@ -26,22 +25,28 @@ impl<'a> Layer<'a> {
             _ => return None,
         };
         let output_axis = match node.op_type() {
-            "MatMul" => weight.tensor.dims.len() - 2 + position,
+            "MatMul" => weight.dims().len() - 2 + position,
             "Gemm" => usize::from(node.int("transB").unwrap_or(0) == 0),
             _ => 0,
         };
         Some(Self { node, position, weight, output_axis })
     }
 
+    /// A layer whose weights are floats in the file too, and so may be replaced.
+    pub fn unquantised(index: &Index<'a>, node: &'a Node) -> Option<Self> {
+        let holds_floats = |weight: &Constant| !weight.is_quantised() && weight.storage().element_type().is_float();
+        Self::of(index, node).filter(|layer| holds_floats(&layer.weight))
+    }
+
     pub fn dims(&self) -> &[i64] {
-        &self.weight.tensor.dims
+        self.weight.dims()
     }
 
     pub fn channels(&self) -> usize {
         self.dims()[self.output_axis] as usize
     }
 
-    /// The output channel of a weight, by its place in the stored tensor.
+    /// The output channel of a weight, by its place among the weights' values.
     pub fn channel_of(&self) -> impl Fn(usize) -> usize + use<> {
         let (inner, channels) = (self.dims()[self.output_axis + 1..].iter().product::<i64>() as usize, self.channels());
         move |at| at / inner % channels
@@ -57,7 +62,7 @@ impl<'a> Layer<'a> {
         let (channels, output) = (self.channels(), self.node.output_at(0));
         let per_channel = |name: &str| {
             let constant = index.constant(name)?;
-            let (dims, values) = (&constant.tensor.dims, constant.values().ok()?);
+            let (dims, values) = (constant.dims(), constant.values().ok()?);
             let fits = dims.len() <= 2
                 && (values.len() == 1 || values.len() == channels && dims.last() == Some(&(channels as i64)));
             fits.then(|| values.into_iter().cycle().take(channels).collect::<Vec<f64>>())

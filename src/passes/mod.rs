@@ -15,4 +15,5 @@ pub mod tail;
 pub mod taps;
 #[cfg(test)]
 mod tests;
+pub mod tuning;
 mod user_limiter;

@@ -63,7 +63,16 @@ pub fn apply(model: &mut Model, precision: Precision) -> Result<()> {
         }
     };
     widen(model)?;
-    narrow(model, narrow_type)
+    ensure!(
+        narrow_layers(model, narrow_type, &|_| true)?,
+        "the graph has no MatMul, Gemm or Conv with constant weights that can be {narrow_type}"
+    );
+    Ok(())
+}
+
+/// Whether any stored tensor is 16-bit.
+pub fn has_narrow_weights(graph: &Graph) -> bool {
+    graph.initializer.iter().any(|tensor| is_narrow(tensor.element_type()))
 }
 
 /// Makes every 16-bit tensor, Cast and binding float32.
@@ -128,6 +137,7 @@ struct Narrowing<'a> {
     types: Types,
     patch: Patch,
     narrow_type: DataType,
+    is_chosen: &'a dyn Fn(&Node) -> bool,
     /// The tensors that are now 16-bit.
     narrowed: HashSet<&'a str>,
     /// The limiter, and everything after it.
@@ -136,29 +146,45 @@ struct Narrowing<'a> {
     twins: HashMap<&'a str, String>,
 }
 
-fn narrow(model: &mut Model, narrow_type: DataType) -> Result<()> {
+/// Narrows the chosen float32 layers and what follows from them. False if there is none.
+pub fn narrow_layers(model: &mut Model, narrow_type: DataType, is_chosen: &dyn Fn(&Node) -> bool) -> Result<bool> {
+    if narrow_type == DataType::BF16 {
+        allow_bfloat16_convolutions(model);
+    }
     let mut pass = Narrowing {
         index: Index::new(&model.graph),
         types: Types::infer(&model.graph),
         patch: Patch::new(model, "precision/"),
         narrow_type,
+        is_chosen,
         narrowed: HashSet::new(),
         protected: HashSet::new(),
         twins: HashMap::new(),
     };
     model.graph.node.iter().try_for_each(|node| pass.visit(node))?;
-    ensure!(
-        !pass.patch.nodes.is_empty(),
-        "the graph has no MatMul, Gemm or Conv weights that can be {narrow_type}: they must be stored as constants, \
-         not computed as in a weight norm, and a Conv takes bfloat16 only from opset {BF16_CONV_OPSET} on"
-    );
     let Narrowing { patch, .. } = pass;
-    patch.apply(model).map(drop)
+    let any = !patch.nodes.is_empty();
+    patch.apply(model).map(|_| any)
+}
+
+fn allow_bfloat16_convolutions(model: &mut Model) {
+    if model.graph.node.iter().any(|node| node.is("Conv") && !node.is_in_limiter()) {
+        let mut raised = model.clone();
+        match opset::raise(&mut raised, BF16_CONV_OPSET) {
+            Ok(()) => *model = raised,
+            Err(reason) => {
+                log::warn!("convolutions stay float32, since bfloat16 ones need opset {BF16_CONV_OPSET}: {reason:#}")
+            }
+        }
+    }
 }
 
 impl<'a> Narrowing<'a> {
     fn visit(&mut self, node: &'a Node) -> Result<()> {
         let narrow = self.runs_narrow(node);
+        if narrow && self.is_quantised_layer(node) {
+            return self.narrow_result(node);
+        }
         let mut edited = node.clone();
         for (input, new_input) in node.input.iter().zip(&mut edited.input) {
             let is_float = self.types.of(input) == Some(DataType::F32);
@@ -169,8 +195,7 @@ impl<'a> Narrowing<'a> {
         // What is read by name, as an output or from inside a body, keeps its type.
         let mut widened = Vec::new();
         for (output, new_output) in node.output.iter().zip(&mut edited.output).filter(|_| narrow) {
-            let captured = self.index.consumers(output).iter().any(|reader| reader.subgraphs().next().is_some());
-            if self.index.is_output(output) || captured {
+            if self.is_read_by_name(output) {
                 *new_output = self.patch.fresh("narrow");
                 widened.push((new_output.clone(), output));
             } else {
@@ -187,6 +212,45 @@ impl<'a> Narrowing<'a> {
         Ok(())
     }
 
+    fn is_read_by_name(&self, tensor: &str) -> bool {
+        let has_body = |reader: &&Node| reader.subgraphs().next().is_some();
+        self.index.is_output(tensor) || self.index.consumers(tensor).iter().any(has_body)
+    }
+
+    /// A layer whose activations come through a Q/DQ pair, as its weights do.
+    fn is_quantised_layer(&self, node: &Node) -> bool {
+        let is_dequantised = |input: &String| {
+            let source = self.index.producer(self.index.source_through(input, &["Transpose", "Reshape", "Identity"]));
+            source.is_some_and(|source| source.is("DequantizeLinear"))
+        };
+        self.has_weights(node) && node.input.iter().take(2).all(is_dequantised)
+    }
+
+    /// TensorRT runs such a layer in 8 bits only while no Cast stands between it and its
+    /// DequantizeLinear nodes. So the layer and its scales stay, and its result is narrowed.
+    fn narrow_result(&mut self, node: &'a Node) -> Result<()> {
+        let output = node.output_at(0);
+        if !self.is_read_by_name(output) {
+            let wide = self.patch.fresh("wide");
+            self.patch.nodes.push(Node { output: vec![wide.clone()], ..node.clone() });
+            let narrow = self.patch.cast(&wide, self.narrow_type);
+            self.patch.bind(&narrow, output);
+            self.narrowed.insert(output);
+        }
+        Ok(())
+    }
+
+    fn has_weights(&self, node: &Node) -> bool {
+        let can_be_narrow = match node.standard_op() {
+            "MatMul" | "Gemm" => true,
+            "Conv" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
+            // TensorRT-RTX has no bfloat16 kernel for it.
+            "ConvTranspose" => self.narrow_type == DataType::F16,
+            _ => false,
+        };
+        can_be_narrow && node.input.iter().take(2).any(|name| self.index.constant(name).is_some())
+    }
+
     fn runs_narrow(&mut self, node: &'a Node) -> bool {
         if node.is_in_limiter() || node.input.iter().any(|input| self.protected.contains(input.as_str())) {
             self.protected.extend(node.outputs());
@@ -199,11 +263,7 @@ impl<'a> Narrowing<'a> {
         let floats = node.input.iter().filter(|input| self.types.of(input) == Some(DataType::F32));
         let (constants, computed): (Vec<&String>, Vec<&String>) =
             floats.partition(|input| self.index.constant(input).is_some());
-        let has_weights = match node.standard_op() {
-            "MatMul" | "Gemm" => true,
-            "Conv" | "ConvTranspose" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
-            _ => false,
-        } && node.input.iter().take(2).any(|name| self.is_weight(name));
+        let has_weights = self.has_weights(node) && (self.is_chosen)(node);
         // A square, as in an RMS norm, leaves float16's range from 256 on.
         let is_square = node.input_at(0) == node.input_at(1);
         let feeds_tanh = || self.index.consumers(node.output_at(0)).iter().any(|reader| reader.is("Tanh"));
@@ -212,11 +272,6 @@ impl<'a> Narrowing<'a> {
             && !starts_norm
             && computed.iter().all(|name| self.narrowed.contains(name.as_str()));
         !computed.is_empty() && (has_weights || follows) && constants.iter().all(|name| self.fits(name))
-    }
-
-    /// Stored as it is, or in a lower tier.
-    fn is_weight(&self, name: &str) -> bool {
-        self.index.constant(self.index.source_through(name, &["Cast", "DequantizeLinear"])).is_some()
     }
 
     /// Whether a constant keeps its range in 16 bits. A lone small value is an epsilon or a scale,
@@ -234,12 +289,16 @@ impl<'a> Narrowing<'a> {
         if let Some(twin) = self.twins.get(name) {
             return Ok(twin.clone());
         }
-        let twin = match self.index.constant(name) {
-            Some(constant) => {
-                let tensor = TensorProto::from_floats(self.narrow_type, &constant.tensor.dims, &constant.values()?)?;
+        let widening = self.index.producer(name).filter(|node| narrow && node.is("Cast"));
+        let was_narrow =
+            widening.map(|cast| cast.input_at(0)).filter(|&input| self.types.of(input) == Some(self.narrow_type));
+        let twin = match (self.index.constant(name).filter(|constant| !constant.is_quantised()), was_narrow) {
+            (_, Some(source)) => source.into(),
+            (Some(constant), None) => {
+                let tensor = TensorProto::from_floats(self.narrow_type, constant.dims(), &constant.values()?)?;
                 self.patch.constant(name, tensor)
             }
-            None => self.patch.cast(name, if narrow { self.narrow_type } else { DataType::F32 }),
+            (None, None) => self.patch.cast(name, if narrow { self.narrow_type } else { DataType::F32 }),
         };
         self.twins.insert(name, twin.clone());
         Ok(twin)

@@ -51,10 +51,15 @@ impl Builder {
         for (number, profile) in profiles.iter().chain(profiles.is_empty().then_some(&unshaped)).enumerate() {
             profile.check(&model.graph).with_context(|| format!("profile {number}"))?;
         }
-        let version = TensorRt::load(&self.native)?.version;
-        let targets = Targets::choose(version, &self.sm, gpu::find().ok(), Targets::needs_fp8(&model.graph))?;
-        targets.check(version.flavour, &model.graph)?;
+        let (release, present) = (TensorRt::load(&self.native)?.release, gpu::find().ok().map(|gpu| gpu.sm));
+        let targets = Targets::choose(release, &self.sm, present, Targets::needs_fp8(&model.graph))?;
+        targets.check(release.version.flavour, &model.graph)?;
         Ok(targets)
+    }
+
+    /// The options as they take effect.
+    fn options_in(&self, version: Version) -> BuildOptions {
+        BuildOptions { tf32: self.options.tf32 || version.flavour == Flavour::Rtx, ..self.options.clone() }
     }
 
     /// Returns the manifest, and whether the builder ran.
@@ -66,7 +71,7 @@ impl Builder {
             "a noclip engine must not be named {}: the Stable Audio 3 runtime would read its float output as PCM",
             files::name_of(plan)
         );
-        let key = self.key(job, tensorrt.version)?;
+        let (key, options) = (self.key(job, tensorrt.version)?, self.options_in(tensorrt.version));
         let current = Manifest::of_intact(plan)
             .filter(|old| !self.force && old.key == key)
             .and_then(|old| Some((old.file, old.engine?)));
@@ -80,13 +85,15 @@ impl Builder {
                 log::info!("building {} with {}", plan.display(), tensorrt.version);
                 let out = AtomicFile::create(plan)?;
                 let timing_cache = self.timing_cache.clone().unwrap_or(plan.with_file_name("timing.cache"));
-                let scratch = tensorrt
-                    .build(&graph.path, profiles, targets, &self.options, Some(&timing_cache), &out)?
-                    .scratch_bytes;
+                let scratch =
+                    tensorrt.build(&graph.path, profiles, targets, &options, Some(&timing_cache), &out)?.scratch_bytes;
                 (out.commit_stamped()?, scratch)
             }
         };
         warn_unless_upstream(tensorrt.version);
+        let caveat = tensorrt.release.caveat(targets);
+        let ignored = (options != self.options).then(|| format!("--no-tf32 has no effect in {}", tensorrt.version));
+        caveat.iter().chain(&ignored).for_each(|warning| log::warn!("{}: {warning}", files::name_of(plan)));
 
         let fixed_shapes = Profile::default();
         let describe = |(shapes, scratch_bytes): (&Profile, Option<u64>)| {
@@ -100,11 +107,12 @@ impl Builder {
             },
             tensorrt: tensorrt.version,
             targets: targets.clone(),
-            options: self.options.clone(),
+            options,
+            caveat,
             loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM,
             profiles: profiles.iter().chain([&fixed_shapes]).zip(scratch).map(describe).collect::<Result<_>>()?,
         };
-        let manifest = Manifest { key, file, engine: Some(engine), ..graph.manifest.clone() };
+        let manifest = Manifest { key, file, engine: Some(engine), derivation: None, ..graph.manifest.clone() };
         if plan.is_file() {
             manifest.save(plan)?;
         }
@@ -121,7 +129,7 @@ impl Builder {
             graph,
             job.profiles,
             job.targets,
-            &self.options,
+            self.options_in(version),
             version,
             gpu,
             plugins,

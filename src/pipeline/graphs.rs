@@ -8,7 +8,8 @@ use crate::files::{self, Stamp};
 use crate::onnx::Model;
 use crate::passes::precision::{self, Precision};
 use crate::passes::record::Record;
-use crate::passes::{dither, graft, lower};
+use crate::passes::tuning::{self, Tuning};
+use crate::passes::{dither, graft};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,9 @@ pub struct Prepared<'r> {
     pub model: Model,
     /// The same model before it was narrowed to 16 bits, if it was.
     pub unconverted: Option<Model>,
+    /// The same model before the fast tuning, if that changed it.
+    pub exact: Option<Model>,
+    tuning: Tuning,
     /// Hashes that need not be computed again.
     pub known: Vec<Stamp>,
 }
@@ -34,7 +38,7 @@ impl<'r> Prepared<'r> {
     pub fn new(
         recipe: &'r Recipe,
         (kind, part): (Kind, &'r Part),
-        precision: Precision,
+        (precision, tuning): (Precision, Tuning),
         sources: &Sources,
         mut known: Vec<Stamp>,
     ) -> Result<Self> {
@@ -57,12 +61,17 @@ impl<'r> Prepared<'r> {
                 unconverted = (precision != Precision::Fp32).then(|| model.clone());
                 precision::apply(&mut model, precision)?;
             }
-            lower::apply(&mut model)?;
-            anyhow::Ok(unconverted)
+            if precision == Precision::Fp8 && !precision::has_narrow_weights(&model.graph) {
+                unconverted = Some(model.clone());
+                precision::narrow_layers(&mut model, crate::onnx::DataType::BF16, &|_| true)?;
+            }
+            let exact = (tuning == Tuning::Fast && tuning::matters(&model)).then(|| model.clone());
+            tuning::apply(&mut model, tuning, 4096)?;
+            anyhow::Ok((unconverted, exact))
         };
-        let unconverted =
+        let (unconverted, exact) =
             passes().with_context(|| format!("cannot prepare the {} {}oder", recipe.name, kind.prefix()))?;
-        Ok(Self { recipe, part, model, unconverted, known })
+        Ok(Self { recipe, part, model, unconverted, exact, tuning, known })
     }
 
     /// A decoder with the limiter and the PCM tail, or with neither.
@@ -122,6 +131,8 @@ impl<'r> Prepared<'r> {
             sources,
             recipe: Some(self.recipe.clone()),
             graft: Record::find(&model.graph),
+            tuning: Some(self.tuning),
+            derivation: None,
             engine: None,
         };
         manifest.save(path)?;

@@ -7,6 +7,7 @@ use super::recipe::Recipe;
 use crate::files::{self, Stamp};
 use crate::inspect::spec::ModelSpec;
 use crate::passes::record::Record;
+use crate::passes::tuning::Tuning;
 use crate::report;
 use crate::runtime::profile::Profile;
 use crate::runtime::tensorrt::{BuildOptions, Targets, Version};
@@ -27,6 +28,11 @@ pub struct Manifest {
     pub recipe: Option<Recipe>,
     /// The limiter's parameters and the form of the tail.
     pub graft: Option<Record>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    /// For a pipeline's graph: a digest of the program, the sources and the options that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derivation: Option<String>,
     /// Present for a plan.
     #[serde(flatten)]
     pub engine: Option<Engine>,
@@ -47,6 +53,9 @@ pub struct Engine {
     pub targets: Targets,
     pub options: BuildOptions,
     pub loads_in_upstream_runtime: bool,
+    /// Says so if a target is outside NVIDIA's support matrix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
     pub profiles: Vec<BuiltProfile>,
 }
 

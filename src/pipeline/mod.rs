@@ -23,7 +23,7 @@ use crate::report::{Report, Run};
 use crate::runtime::codec::Chunking;
 use crate::runtime::profile::Shapes;
 use crate::runtime::tensorrt::TensorRt;
-use crate::runtime::{clock, cpu};
+use crate::runtime::{cpu, stage};
 use crate::verify::{self, Material, Selection};
 use anyhow::{Context, Result, ensure};
 use engines::Builder;
@@ -47,6 +47,8 @@ pub struct Pipeline {
     pub kind: Option<Kind>,
     /// None for each recipe's default.
     pub precision: Option<Precision>,
+    /// None for each recipe's default.
+    pub tuning: Option<crate::passes::tuning::Tuning>,
     /// Its sample rate is replaced by each recipe's.
     pub graft: graft::Options,
     /// The minimum, optimum and maximum of profiles that replace the recipe's.
@@ -90,6 +92,7 @@ impl Pipeline {
             executor = Executor::cpu(native);
         }
         executor.cuda_graphs = self.cuda_graphs;
+        executor.options = self.builder.options.clone();
         let mut versions = versions(&executor)?;
         versions.insert("tensorrt".into(), TensorRt::load(native)?.version.to_string());
 
@@ -108,8 +111,8 @@ impl Pipeline {
 
         let totals = [
             ("total", started.elapsed().as_secs_f64()),
-            ("in_tensorrt_builder", clock::TENSORRT.seconds()),
-            ("in_onnx_runtime", clock::ONNX_RUNTIME.seconds()),
+            ("in_tensorrt_builder", stage::TENSORRT_BUILD.seconds()),
+            ("in_onnx_runtime", stage::ONNX_RUNTIME_OPEN.seconds() + stage::ONNX_RUNTIME_RUN.seconds()),
         ];
         seconds.extend(totals.map(|(name, seconds)| (name.to_owned(), seconds)));
         report.seconds =

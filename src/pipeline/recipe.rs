@@ -3,6 +3,7 @@
 use crate::inspect::contract::Contract;
 use crate::onnx::Graph;
 use crate::passes::precision::Precision;
+use crate::passes::tuning::Tuning;
 use crate::runtime::codec::Codec;
 use crate::runtime::profile::{Profile, Shapes};
 use crate::{audio, files, report};
@@ -28,6 +29,12 @@ pub struct Recipe {
     pub sample_rate: u32,
     /// The default.
     pub precision: Precision,
+    /// By default fast, except in fp32.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    /// The most error that the fast tuning may add to the exact one's audio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tuning_error_db: Option<f64>,
     /// Removes dither, so that two decodes agree.
     #[serde(default)]
     pub deterministic: bool,
@@ -129,6 +136,10 @@ impl Recipe {
         );
         audio::check_rate(recipe.sample_rate)?;
         recipe.codec.check().context("[codec]")?;
+        ensure!(
+            recipe.max_tuning_error_db.is_none_or(|level| (-300.0..0.0).contains(&level)),
+            "max_tuning_error_db is the error's level under the signal, so it is negative, such as -25"
+        );
         for (kind, part) in recipe.parts() {
             let has_files = !part.files.is_empty() && part.files.values().all(|names| !names.is_empty());
             ensure!(
@@ -150,10 +161,22 @@ impl Recipe {
         [(Kind::Dec, &self.decoder)].into_iter().chain(self.encoder.iter().map(|encoder| (Kind::Enc, encoder)))
     }
 
-    /// The part of a recipe whose contract a graph meets.
+    /// The part of a recipe whose contract a graph meets. Among several it is the one that says most
+    /// about the graph, and on a tie none.
     pub fn describing<'r>(recipes: &'r [Self], graph: &Graph) -> Option<(&'r Self, Kind, &'r Part)> {
-        let mut parts = recipes.iter().flat_map(|recipe| recipe.parts().map(move |(kind, part)| (recipe, kind, part)));
-        parts.find(|(_, _, part)| part.contract.describes(graph))
+        let parts = recipes.iter().flat_map(|recipe| recipe.parts().map(move |(kind, part)| (recipe, kind, part)));
+        let mut fitting: Vec<_> = parts.filter(|(recipe, kind, part)| recipe.fits(*kind, part, graph)).collect();
+        let most = fitting.iter().map(|(.., part)| part.contract.evidence(graph)).max()?;
+        fitting.retain(|(.., part)| part.contract.evidence(graph) == most);
+        fitting.pop().filter(|_| fitting.is_empty())
+    }
+
+    /// An open axis fits any contract. The demo is generated with its channels fixed, so a graph
+    /// that leaves them open is something else.
+    fn fits(&self, kind: Kind, part: &Part, graph: &Graph) -> bool {
+        let latent = if kind == Kind::Enc { graph.output.first() } else { graph.input.first() };
+        let has_fixed_width = latent.and_then(|latent| latent.dims()?.get(1)?.fixed()).is_some();
+        part.contract.describes(graph) && (has_fixed_width || !self.source.demo)
     }
 
     pub fn profiles(&self, kind: Kind, part: &Part, graph: &Graph) -> Result<Vec<Profile>> {

@@ -94,6 +94,7 @@ fn from_run(folder: &Path, run: &Run, use_plans: bool) -> Result<Found> {
             noclip,
             graphs,
             float32: None,
+            exact: None,
             contract: Contract::default(),
         }),
         encoder: runnable(Role::EncoderGraph, Role::EncoderPlan),
@@ -116,6 +117,7 @@ pub fn pair(limited: &Path, noclip: &Path) -> Result<Pair> {
         noclip: noclip.into(),
         graphs: graph_of(limited)?.zip(graph_of(noclip)?).map(Into::into),
         float32: None,
+        exact: None,
         contract: Contract::default(),
     })
 }

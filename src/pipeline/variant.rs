@@ -67,6 +67,7 @@ pub struct Variant<'r, G = Model> {
     parts: Vec<Prepared<'r>>,
     products: Vec<Product<G>>,
     float32_noclip: Option<Model>,
+    exact_noclip: Option<Model>,
 }
 
 impl<'r> Variant<'r> {
@@ -74,7 +75,15 @@ impl<'r> Variant<'r> {
         let names = Names { variant: &recipe.name, precision: pipeline.precision.unwrap_or(recipe.precision) };
         let params = LimiterParams::new(pipeline.graft.params.ceiling, recipe.sample_rate)?;
         let options = graft::Options { params, ..pipeline.graft.clone() };
-        let mut variant = Self { recipe, names, params, parts: Vec::new(), products: Vec::new(), float32_noclip: None };
+        let mut variant = Self {
+            recipe,
+            names,
+            params,
+            parts: Vec::new(),
+            products: Vec::new(),
+            float32_noclip: None,
+            exact_noclip: None,
+        };
         for (kind, part) in recipe.parts() {
             let wanted = pipeline.kind.is_none_or(|only| only == kind);
             let encodes_wavs = kind == Kind::Enc && !pipeline.selection.wavs.is_empty();
@@ -82,7 +91,10 @@ impl<'r> Variant<'r> {
                 continue;
             }
             let known = Manifest::known_stamps(&pipeline.out.join(variant.names.graph(Names::roles(kind)[0])));
-            let prepared = Prepared::new(recipe, (kind, part), variant.names.precision, &pipeline.sources, known)?;
+            let precision = variant.names.precision;
+            let tuning =
+                pipeline.tuning.or(recipe.tuning).unwrap_or(crate::passes::tuning::Tuning::usual_for(precision));
+            let mut prepared = Prepared::new(recipe, (kind, part), (precision, tuning), &pipeline.sources, known)?;
             for &role in Names::roles(kind) {
                 let noclip = role == Role::NoclipGraph;
                 let graph = if kind == Kind::Dec {
@@ -91,6 +103,8 @@ impl<'r> Variant<'r> {
                     prepared.model.clone()
                 };
                 if noclip {
+                    variant.exact_noclip =
+                        prepared.exact.as_ref().map(|model| prepared.grafted(model, &options, true)).transpose()?;
                     variant.float32_noclip = prepared
                         .unconverted
                         .as_ref()
@@ -111,7 +125,8 @@ impl<'r> Variant<'r> {
                     targets: None,
                 });
             }
-            variant.parts.push(Prepared { unconverted: None, ..prepared });
+            prepared.unconverted = None;
+            variant.parts.push(prepared);
         }
         ensure!(!variant.products.is_empty(), "the recipe {} has no encoder", recipe.name);
         let is_input = |name: &String| {
@@ -172,13 +187,13 @@ impl<'r> Variant<'r> {
     }
 
     pub fn save(self, pipeline: &Pipeline) -> Result<Variant<'r, Saved>> {
-        let Self { recipe, names, params, mut parts, products, float32_noclip } = self;
+        let Self { recipe, names, params, mut parts, products, float32_noclip, exact_noclip } = self;
         let save = |Product { role, part, graph, profiles, targets }: Product<Model>| {
             let graph = parts[part].save(graph, &pipeline.out.join(names.graph(role)), pipeline.builder.force)?;
             Ok(Product { role, part, graph, profiles, targets })
         };
         let products = products.into_iter().map(save).collect::<Result<_>>()?;
-        Ok(Variant { recipe, names, params, parts, products, float32_noclip })
+        Ok(Variant { recipe, names, params, parts, products, float32_noclip, exact_noclip })
     }
 }
 
@@ -237,6 +252,7 @@ impl Variant<'_, Saved> {
                 noclip,
                 graphs,
                 float32: self.float32_noclip,
+                exact: self.exact_noclip.map(|model| (model, self.recipe.max_tuning_error_db.unwrap_or(-25.0))),
                 contract: self.recipe.decoder.contract.clone(),
             }),
             encoder: path(Role::EncoderGraph),

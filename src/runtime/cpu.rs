@@ -3,7 +3,7 @@
 use super::native::Native;
 use super::profile::Profile;
 use super::tensor::with_array;
-use super::{Binding, Runner, Tensor, Tensors, clock, dims_from};
+use super::{Binding, Runner, Tensor, Tensors, dims_from, stage};
 use crate::onnx::DataType;
 use anyhow::{Context, Result, anyhow, bail};
 use ndarray::ArrayD;
@@ -31,7 +31,9 @@ fn environment(native: &Native) -> Result<Environment> {
         return Ok(environment.clone());
     }
     let library = native.onnx_runtime()?;
-    let builder = ort::init_from(&library).map_err(|error| anyhow!("cannot load {}: {error}", library.display()))?;
+    let builder = stage::ONNX_RUNTIME_LOAD
+        .run(|| ort::init_from(&library))
+        .map_err(|error| anyhow!("cannot load {}: {error}", library.display()))?;
     let logger =
         Arc::new(|_: LogLevel, _: &str, _: &str, _: &str, message: &str| log::debug!("ONNX Runtime: {message}"));
     let environment = builder.with_telemetry(false).with_logger(logger).build().map_err(plain)?;
@@ -65,7 +67,7 @@ impl CpuRunner {
     pub fn open(native: &Native, graph: &Path) -> Result<Self> {
         let builder = Session::builder(&environment(native)?).map_err(plain)?;
         let mut builder = configure(builder)?;
-        let session = clock::ONNX_RUNTIME.time(|| builder.commit_from_file(graph)).map_err(plain)?;
+        let session = stage::ONNX_RUNTIME_OPEN.run(|| builder.commit_from_file(graph)).map_err(plain)?;
         let bindings = |outlets: &[Outlet]| outlets.iter().map(binding).collect::<Result<Vec<_>>>();
         Ok(Self {
             inputs: bindings(session.inputs())?,
@@ -137,7 +139,7 @@ impl Runner for CpuRunner {
         }
         let started = Instant::now();
         let results =
-            clock::ONNX_RUNTIME.time(|| self.session.run(values)).map_err(plain).context("ONNX Runtime failed")?;
+            stage::ONNX_RUNTIME_RUN.run(|| self.session.run(values)).map_err(plain).context("ONNX Runtime failed")?;
         self.last_duration = started.elapsed();
         self.outputs.iter().map(|output| extract(&results[output.name.as_str()], output.data_type)).collect()
     }

@@ -1,12 +1,12 @@
 //! Running graphs and building engines: ONNX Runtime, TensorRT and CUDA, all loaded at run time.
 
-pub mod clock;
 pub mod codec;
 pub mod cpu;
 pub mod gpu;
 pub mod native;
 pub mod npy;
 pub mod profile;
+pub mod stage;
 mod tensor;
 pub mod tensorrt;
 #[cfg(test)]
@@ -50,6 +50,11 @@ pub trait Runner {
 
     /// The device memory that the selected profile needs beside the weights.
     fn scratch_bytes(&self) -> Option<u64>;
+
+    /// Repeats the last call, and gives each kernel's name and milliseconds. A graph has none.
+    fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
+        Ok(Vec::new())
+    }
 }
 
 impl Binding {

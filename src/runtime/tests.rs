@@ -85,8 +85,8 @@ fn a_foreign_or_cut_short_plan_is_refused_with_both_versions() {
 #[test]
 fn the_shim_compiles_against_rtx_and_standard_headers() {
     let sets = Native::default().header_sets().unwrap();
-    let pinned =
-        ["TRT-RTX-1.7", "TRT-Enterprise-11.4"].map(|name| sets.iter().find(|set| set.ends_with(name)).unwrap().clone());
+    let pinned = ["TRT-RTX-1.6", "TRT-RTX-1.7", "TRT-Enterprise-11.4"]
+        .map(|name| sets.iter().find(|set| set.ends_with(name)).unwrap().clone());
     for headers in pinned.into_iter().chain(crate::files::env_path("SHIM_TEST_HEADERS")) {
         let folder = tempfile::tempdir().unwrap();
         shim::compile(&headers, folder.path(), &["-Wall", "-Wextra", "-Werror", "-isystem", headers.to_str().unwrap()])

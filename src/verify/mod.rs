@@ -45,6 +45,8 @@ pub struct Pair {
     pub graphs: Option<[PathBuf; 2]>,
     /// The noclip graph before its precision was lowered.
     pub float32: Option<Model>,
+    /// The noclip graph before the fast tuning, and the most error that this may add.
+    pub exact: Option<(Model, f64)>,
     /// Empty unless the pair comes from a recipe.
     pub contract: Contract,
 }
@@ -179,6 +181,12 @@ impl Verifier<'_> {
         run.quantiser = forms.as_ref().and_then(Forms::figures);
         run.checks.push(quantiser::check(run.quantiser.as_ref(), &why_not));
         run.study = quantiser::study(forms.as_mut(), &self.subject.params)?;
+        if let Some((exact, bound)) = pair.exact.as_ref().filter(|_| raw.channels().is_some()) {
+            let error = self.precision_error(exact, &raw)?.error_to_signal_db.unwrap_or(f64::NAN);
+            let check = Check::new("tuning.error", error, Bound::AtMost(*bound), "dB");
+            run.checks
+                .push(check.on_failure(|| "the fast tuning changes the audio too much; use --tuning exact".into()));
+        }
         run.precision_error = pair
             .float32
             .as_ref()

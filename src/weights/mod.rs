@@ -45,10 +45,11 @@ pub struct QuantisedLayer {
 pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<QuantisedLayer>> {
     opset::require_supported(model)?;
     let index = Index::new(&model.graph);
-    let candidates = model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::of(&index, node).is_some());
+    let candidates =
+        model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::unquantised(&index, node).is_some());
     if let [first, rest @ ..] = &left_out(model, &index)[..] {
         log::warn!(
-            "layers that are transposed convolutions, compute their weights or stand in a body are left as they are: {} and {} more",
+            "layers that are transposed convolutions, are quantised already, have weights that cannot be read or stand in a body are left as they are: {} and {} more",
             first.label(),
             rest.len()
         );
@@ -65,13 +66,13 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
         let name = layer.node.display_name();
         log::info!(target: crate::progress::STATUS, "quantising {name}");
         let (weights, error) = tier.quantise(&layer).with_context(|| layer.node.label())?;
-        let copies = u64::from(counted.insert(storage_key(&layer)));
+        let copies = u64::from(counted.insert(storage_key(&index, &layer)));
         Ok(QuantisedLayer {
             name: name.into(),
             operator: layer.node.op_type().into(),
             shape: layer.dims().into(),
             original_bytes: copies
-                * layer.weight.tensor.element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
+                * layer.weight.storage().element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
             bytes: copies
                 * (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len())
                     + 4 * weights.scales.len()) as u64,
@@ -82,12 +83,19 @@ pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<Qu
             weights,
         })
     };
-    nodes.into_iter().filter_map(|node| Layer::of(&index, node)).map(one).collect()
+    nodes.into_iter().filter_map(|node| Layer::unquantised(&index, node)).map(one).collect()
 }
 
-/// Equal for layers that read one tensor in one way, and so share its quantised form.
-fn storage_key(layer: &Layer) -> (String, usize, String) {
-    (layer.node.input_at(layer.position).into(), layer.output_axis, layer.node.op_type().into())
+type StorageKey = (String, Vec<i64>, usize, String);
+
+/// Equal for layers that read the same weights in one way, and so share their quantised form. An
+/// export that is not folded gives each reader of a tensor a Transpose of its own.
+fn storage_key(index: &Index, layer: &Layer) -> StorageKey {
+    let input = index.source_through(layer.node.input_at(layer.position), &["Identity"]);
+    let transpose = index.producer(input).filter(|node| node.is("Transpose"));
+    let (tensor, order) =
+        transpose.map_or((input, &[][..]), |node| (node.input_at(0), node.ints("perm").unwrap_or(&[-1])));
+    (tensor.into(), order.into(), layer.output_axis, layer.node.op_type().into())
 }
 
 /// The layers with constant weights that cannot be quantised.
@@ -98,7 +106,7 @@ fn left_out<'a>(model: &'a Model, index: &Index<'a>) -> Vec<&'a Node> {
     for node in &index.graph.node {
         if node.is_random() || node.reads().iter().any(|name| varying.contains(name)) {
             let has_weights = is_layer(node) && !node.is_in_limiter() && !varying.contains(node.input_at(1));
-            found.extend((has_weights && Layer::of(index, node).is_none()).then_some(node));
+            found.extend((has_weights && Layer::unquantised(index, node).is_none()).then_some(node));
             varying.extend(node.outputs());
         }
     }
@@ -109,7 +117,7 @@ impl QuantisedLayer {
     fn find<'a>(&self, index: &Index<'a>) -> Result<Layer<'a>> {
         index
             .producer(&self.output)
-            .and_then(|node| Layer::of(index, node))
+            .and_then(|node| Layer::unquantised(index, node))
             .with_context(|| format!("the layer {:?} is not in the graph", self.name))
     }
 }
@@ -125,8 +133,9 @@ pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
     for quantised in layers {
         let layer = quantised.find(&index)?;
         patch.set_prefix(&format!("{}/", quantised.name));
-        let weights =
-            stored.entry(storage_key(&layer)).or_insert_with(|| dequantised(&mut patch, &layer, &quantised.weights));
+        let weights = stored
+            .entry(storage_key(&index, &layer))
+            .or_insert_with(|| dequantised(&mut patch, &layer, &quantised.weights));
         let mut node = layer.node.clone();
         node.input[layer.position].clone_from(weights);
         patch.nodes.push(node);

@@ -113,7 +113,7 @@ fn a_models_own_noise_is_not_reported_as_error() {
     let noisy = model(17, vec![matrix("x")], matrix("y"), |patch| {
         let weights = patch.constant("w", TensorProto::from_f32(&[2, 2], &gaussian(4, 1)));
         let (product, noise) = (patch.op("MatMul", &["x", &weights]), patch.op("RandomNormalLike", &["x"]));
-        let turned = patch.op("Transpose", &[&weights]);
+        let turned = patch.op("Exp", &[&weights]);
         let computed = patch.op("MatMul", &[&product, &turned]);
         patch.op("Add", &[&computed, &noise])
     });

@@ -6,6 +6,7 @@ use crate::passes::layer::Layer;
 use crate::verify::measure::Distance;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use float8::F8E4M3;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -92,15 +93,9 @@ fn five_levels(layer: &Layer, weights: &[f64]) -> Quantised {
 
 /// To nearest, ties to even, saturating.
 pub(super) fn to_e4m3(value: f64) -> u8 {
-    let magnitude = value.abs().min(FP8_LARGEST);
-    let exponent = ((magnitude.to_bits() >> 52) as i32 - 1023).max(-6);
-    // Eight steps per octave. Rounding up to the sixteenth carries into the exponent.
-    let steps = (magnitude * 2f64.powi(3 - exponent)).round_ties_even() as i32;
-    (8 * (exponent + 6) + steps) as u8 | if value.is_sign_negative() { 0x80 } else { 0 }
+    F8E4M3::from_f64(value).to_bits()
 }
 
 pub(super) fn from_e4m3(code: u8) -> f32 {
-    let (exponent, fraction) = (i32::from(code >> 3 & 15), f32::from(code & 7));
-    let magnitude = if exponent == 0 { fraction / 512.0 } else { (8.0 + fraction) * 2f32.powi(exponent - 10) };
-    if code & 0x80 == 0 { magnitude } else { -magnitude }
+    F8E4M3::from_bits(code).to_f32()
 }

@@ -1,79 +1,158 @@
 //! `samel::diff_attn_swa`: sliding-window differential attention, linear in length.
 //!
-//! q, k and v are `[1, 17 L, 2 H, 64]`. Each position sees those within ±17, so a block of 17
-//! queries needs only its own block of keys and the two beside it.
+//! q, k and v are `[1, N, 2 H, 64]`. Each position sees those within ±17, so a block of 64 queries
+//! needs only its own 64 keys and 17 more on each side.
 
-use super::Site;
-use crate::onnx::{Attribute, Patch, TensorProto};
+use super::site::Site;
+use crate::onnx::{Attribute, DataType, Node, Patch, TensorProto};
 use anyhow::{Context, Result};
 
-const BLOCK: i64 = 17;
-const KEYS: i64 = 3 * BLOCK;
+pub const REACH: i64 = 17;
+const POSITIONS_PER_LATENT: u64 = 17;
+const QUERIES: i64 = 64;
+const KEYS: i64 = QUERIES + 2 * REACH;
 const HEAD_WIDTH: i64 = 64;
-const SCALE: f32 = 0.125;
-/// Far enough below any score to give a weight of exactly zero, and finite even when added twice.
-const MASKED: f32 = -1e30;
+const SCALE: f64 = 0.125;
+/// TensorRT finds no kernel for a MatMul whose batch, here blocks times heads, is larger.
+pub const MOST_BATCH: u64 = 65_535;
+
+/// How the name of the score that hides a key ends.
+pub const MASKED: &str = "masked_score";
+
+pub fn is_sliding(node: &Node) -> bool {
+    node.domain() == "samel" && node.op_type() == "diff_attn_swa"
+}
 
 pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
     let heads = site.node.int("num_heads").filter(|heads| (1..=4096).contains(heads));
     let heads = heads.context("expected the attribute num_heads, from 1 to 4096")?;
-    let [q, k, v] = [0, 1, 2].map(|position| site.float32_input(position).unwrap_or_default());
-    let patch = &mut *site.patch;
-    let mask = mask(patch, &q);
-    let [plus, minus] = [0, heads].map(|first| attend(patch, [&q, &k, &v], first, heads, &mask));
-    let difference = patch.op("Sub", &[&plus, &minus]);
-    let by_position = patch.transpose(&difference, &[0, 2, 1, 3]);
-    let out = patch.op_ints("Reshape", &by_position, &[&[1, -1, heads, HEAD_WIDTH]]);
-    Ok(vec![site.typed_like(0, &out)])
-}
+    let (data_type, group) = (site.options.attention_type, heads_per_group(site, heads));
+    let inputs = [0, 1, 2].map(|position| site.input_as(position, data_type).unwrap_or_default());
+    let mut blocks = Blocks::new(site.patch, &inputs[0], data_type);
+    let mask = blocks.mask()?;
 
-/// Attention for a run of heads, as `[L, heads, 17, 64]`.
-///
-/// Each neighbouring block gets a MatMul of its own. Concatenating the three would take the same
-/// arithmetic, and hold keys and values in memory three times over.
-fn attend(patch: &mut Patch, inputs: [&str; 3], first: i64, heads: i64, mask: &str) -> String {
-    let [q, k, v] =
-        [(inputs[0], [0, 2, 1, 3]), (inputs[1], [0, 2, 3, 1]), (inputs[2], [0, 2, 1, 3])].map(|(input, order)| {
-            let own = patch.slice(input, 2, first, first + heads);
-            let blocks = patch.op_ints("Reshape", &own, &[&[-1, BLOCK, heads, HEAD_WIDTH]]);
-            patch.transpose(&blocks, &order)
+    let mut results = Vec::new();
+    for first in (0..2 * heads).step_by(group as usize) {
+        let count = group.min(2 * heads - first);
+        let [q, k, v] = inputs.each_ref().map(|input| match count == 2 * heads {
+            true => input.clone(),
+            false => blocks.patch.slice(input, 2, first, first + count),
         });
-    let products = neighbours(patch, &k).map(|keys| patch.op("MatMul", &[&q, &keys]));
-    let products = patch.concat(&products.each_ref().map(String::as_str), 3);
-    let scale = patch.scalar("scale", SCALE);
-    let scores = patch.op("Mul", &[&products, &scale]);
-    let masked = patch.op("Add", &[&scores, mask]);
-    let weights = patch.op_with("Softmax", &[&masked], [Attribute::int("axis", -1)]);
-    let values = neighbours(patch, &v);
-    let [before, own, after] = [0, 1, 2].map(|block| {
-        let weights = patch.slice(&weights, 3, block * BLOCK, (block + 1) * BLOCK);
-        patch.op("MatMul", &[&weights, &values[block as usize]])
-    });
-    let partial = patch.op("Add", &[&before, &own]);
-    patch.op("Add", &[&partial, &after])
+        let (q, k, v) = (blocks.queries(&q, count), blocks.windows(&k, count), blocks.windows(&v, count));
+        let mixed = blocks.attend([&q, &k, &v], &mask)?;
+        results.push(blocks.joined(&mixed, count));
+    }
+
+    let patch = &mut *site.patch;
+    let [plus, minus] = match &results[..] {
+        [plus, minus] if group == heads => [plus.clone(), minus.clone()],
+        [both] => [0, heads].map(|first| patch.slice(both, 2, first, first + heads)),
+        _ => {
+            let both = patch.concat(&results.iter().map(String::as_str).collect::<Vec<_>>(), 2);
+            [0, heads].map(|first| patch.slice(&both, 2, first, first + heads))
+        }
+    };
+    let difference = patch.op("Sub", &[&plus, &minus]);
+    Ok(vec![site.typed_like(0, &difference)])
 }
 
-/// For each block along axis 0: the one before, itself, and the one after, with zeros past the ends.
-fn neighbours(patch: &mut Patch, blocks: &str) -> [String; 3] {
-    let padded = patch.op_ints("Pad", blocks, &[&[1, 0, 0, 0, 1, 0, 0, 0]]);
-    [(0, -2), (1, -1), (2, i64::MAX)].map(|(start, end)| patch.slice(&padded, 0, start, end))
+/// In float16 the heads go through one fused kernel. In float32 the scores are held in memory, so
+/// the two halves take turns.
+fn heads_per_group(site: &Site, heads: i64) -> i64 {
+    let positions = site.options.most_latents.saturating_mul(POSITIONS_PER_LATENT);
+    let fitting = MOST_BATCH / positions.div_ceil(QUERIES as u64).max(1);
+    let wanted = if site.options.attention_type == DataType::F16 { 2 * heads } else { heads };
+    wanted.min(fitting.max(1) as i64)
 }
 
-/// `[L, 1, 17, 51]`: zero where a query sees a key.
-fn mask(patch: &mut Patch, q: &str) -> String {
-    let shape = patch.op("Shape", &[q]);
-    let positions = patch.slice(&shape, 0, 1, 2);
-    let one = TensorProto::from_f32(&[1], &[1.0]);
-    let ones = patch.op_with("ConstantOfShape", &[&positions], [Attribute::tensor("value", one)]);
-    let ones = patch.op_ints("Reshape", &ones, &[&[-1, 1, 1, BLOCK]]);
-    let exists = neighbours(patch, &ones);
-    let exists = patch.concat(&exists.each_ref().map(String::as_str), 3);
+/// A sequence cut into blocks of queries. Tensors of blocks are `[blocks, positions, heads, 64]`.
+struct Blocks<'p> {
+    patch: &'p mut Patch,
+    data_type: DataType,
+    /// The number of positions, and that rounded up to whole blocks, each a tensor of one element.
+    length: String,
+    padded_length: String,
+}
 
-    let in_reach = |query: i64| (0..KEYS).map(move |key| f32::from((key - BLOCK - query).abs() <= BLOCK));
-    let band: Vec<f32> = (0..BLOCK).flat_map(in_reach).collect();
-    let band = patch.constant("band", TensorProto::from_f32(&[BLOCK, KEYS], &band));
-    let seen = patch.op("Mul", &[&exists, &band]);
-    let (one, masked) = (patch.scalar("one", 1.0), patch.scalar("masked", MASKED));
-    let unseen = patch.op("Sub", &[&one, &seen]);
-    patch.op("Mul", &[&unseen, &masked])
+impl<'p> Blocks<'p> {
+    fn new(patch: &'p mut Patch, sequence: &str, data_type: DataType) -> Self {
+        let shape = patch.op("Shape", &[sequence]);
+        let length = patch.slice(&shape, 0, 1, 2);
+        let padded_length = patch.rounded_up(&length, QUERIES);
+        Self { patch, data_type, length, padded_length }
+    }
+
+    /// Blocks of the sequence with `before` zeros in front, and `extra` blocks more than it fills.
+    fn split(&mut self, sequence: &str, heads: i64, before: i64, extra: i64) -> String {
+        let patch = &mut *self.patch;
+        let missing = patch.op("Sub", &[&self.padded_length, &self.length]);
+        let after = patch.op_ints("Add", &missing, &[&[extra * QUERIES - before]]);
+        let (leading, trailing) = (patch.ints(&[0, before, 0, 0, 0]), patch.ints(&[0, 0]));
+        let pads = patch.concat(&[&leading, &after, &trailing], 0);
+        let padded = patch.op("Pad", &[sequence, &pads]);
+        patch.op_ints("Reshape", &padded, &[&[-1, QUERIES, heads, HEAD_WIDTH]])
+    }
+
+    fn queries(&mut self, sequence: &str, heads: i64) -> String {
+        self.split(sequence, heads, 0, 0)
+    }
+
+    /// Each block's 98 keys or values: one shifted block and the start of the next.
+    ///
+    /// This is the step to replace when timing another form. A Gather by index is shorter, but
+    /// TensorRT fuses it into the norm and rotary code before it, which then runs far slower.
+    fn windows(&mut self, sequence: &str, heads: i64) -> String {
+        let shifted = self.split(sequence, heads, REACH, 1);
+        let own = self.patch.slice(&shifted, 0, 0, -1);
+        let next = self.patch.op_ints("Slice", &shifted, &[&[1, 0], &[i64::MAX, 2 * REACH], &[0, 1]]);
+        self.patch.concat(&[&own, &next], 1)
+    }
+
+    /// `[blocks, 1, 64, 98]`: zero where a query sees a key.
+    fn mask(&mut self) -> Result<String> {
+        // Far enough below any score to give a weight of exactly zero, and finite when added to one.
+        let masked = self.scalar(MASKED, if self.data_type == DataType::F16 { -30_000.0 } else { -1e30 })?;
+        let (seen, patch) = (self.scalar("seen", 0.0)?, &mut *self.patch);
+        let [zero, step] = [0, QUERIES].map(|value| patch.constant("int", TensorProto::from_i64(&[], &[value])));
+        let stop = patch.op_ints("Squeeze", &self.padded_length, &[&[0]]);
+        let starts = patch.op("Range", &[&zero, &stop, &step]);
+        let starts = patch.op_ints("Unsqueeze", &starts, &[&[1, 2, 3]]);
+        let keys = patch.op_ints("Add", &starts, &[&(-REACH..QUERIES + REACH).collect::<Vec<_>>()]);
+        let (from_start, before_end) =
+            (patch.op("GreaterOrEqual", &[&keys, &zero]), patch.op("Less", &[&keys, &self.length]));
+        let exists = patch.op("And", &[&from_start, &before_end]);
+
+        let in_reach = |query: i64| (0..KEYS).map(move |key| u8::from((key - REACH - query).abs() <= REACH));
+        let band = TensorProto::from_bytes(DataType::BOOL, &[QUERIES, KEYS], (0..QUERIES).flat_map(in_reach).collect());
+        let band = patch.constant("band", band);
+        let sees = patch.op("And", &[&exists, &band]);
+        Ok(patch.op("Where", &[&sees, &seen, &masked]))
+    }
+
+    /// In float16, TensorRT makes one kernel of exactly this chain. Any node added to it undoes that.
+    fn attend(&mut self, [q, k, v]: [&str; 3], mask: &str) -> Result<String> {
+        const HEADS_FIRST: [i64; 4] = [0, 2, 1, 3];
+        let (scale, patch) = (self.scalar("scale", SCALE)?, &mut *self.patch);
+        let (q, k, v) =
+            (patch.transpose(q, &HEADS_FIRST), patch.transpose(k, &[0, 2, 3, 1]), patch.transpose(v, &HEADS_FIRST));
+        let products = patch.op("MatMul", &[&q, &k]);
+        let scores = patch.op("Mul", &[&products, &scale]);
+        let masked = patch.op("Add", &[&scores, mask]);
+        let weights = patch.op_with("Softmax", &[&masked], [Attribute::int("axis", -1)]);
+        let mixed = patch.op("MatMul", &[&weights, &v]);
+        Ok(patch.transpose(&mixed, &HEADS_FIRST))
+    }
+
+    /// Back to `[1, N, heads, 64]`, in float32.
+    fn joined(&mut self, blocks: &str, heads: i64) -> String {
+        let patch = &mut *self.patch;
+        let padded = patch.op_ints("Reshape", blocks, &[&[1, -1, heads, HEAD_WIDTH]]);
+        let (start, axis) = (patch.ints(&[0]), patch.ints(&[1]));
+        let sequence = patch.op("Slice", &[&padded, &start, &self.length, &axis]);
+        if self.data_type == DataType::F32 { sequence } else { patch.cast(&sequence, DataType::F32) }
+    }
+
+    fn scalar(&mut self, hint: &str, value: f64) -> Result<String> {
+        Ok(self.patch.constant(hint, TensorProto::from_floats(self.data_type, &[], &[value])?))
+    }
 }

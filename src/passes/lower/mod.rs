@@ -1,19 +1,16 @@
 //! Rewrites custom operators as standard ones, from a table of bodies.
 
-mod attention;
+pub mod attention;
 mod norms;
+mod site;
+
+pub use site::Options;
 
 use super::opset;
 use crate::onnx::{Changes, Model, Node, Patch, Types};
 use anyhow::{Context, Result, bail, ensure};
+use site::Site;
 use std::ops::RangeInclusive;
-
-/// The node to replace, and the patch that takes its body.
-struct Site<'a> {
-    patch: &'a mut Patch,
-    node: &'a Node,
-    types: &'a Types,
-}
 
 struct Lowering {
     domain: &'static str,
@@ -59,7 +56,12 @@ pub fn custom_nodes(model: &Model) -> impl Iterator<Item = &Node> {
     model.all_nodes().filter(move |node| (!node.is_standard() || can_lower(node)) && !is_call(node))
 }
 
+/// Lowers in the source's types.
 pub fn apply(model: &mut Model) -> Result<Changes> {
+    apply_with(model, Options::default())
+}
+
+pub fn apply_with(model: &mut Model, options: Options) -> Result<Changes> {
     let types = Types::infer(&model.graph);
     let mut patch = Patch::new(model, "");
     if let Some(node) = model.enclosed_nodes().find(|node| can_lower(node)) {
@@ -68,7 +70,7 @@ pub fn apply(model: &mut Model) -> Result<Changes> {
     for node in &model.graph.node {
         if let Some(lowering) = lowering_for(node) {
             opset::require_supported(model)?;
-            inline(lowering, &mut Site { patch: &mut patch, node, types: &types })
+            inline(lowering, &mut Site { patch: &mut patch, node, types: &types, options })
                 .with_context(|| format!("cannot lower {}", node.label()))?;
         }
     }

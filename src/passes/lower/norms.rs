@@ -1,7 +1,7 @@
 //! The normalisations that ONNX Runtime's optimiser leaves in a graph. Statistics are float32.
 
-use super::Site;
-use crate::onnx::{Attribute, DataType, Patch};
+use super::site::Site;
+use crate::onnx::{Attribute, Patch};
 use anyhow::{Result, ensure};
 
 /// `SkipLayerNormalization`: input, skip, gamma, and optionally beta and bias.
@@ -67,24 +67,4 @@ fn inverse_deviation(patch: &mut Patch, values: &str, axes: &[i64], epsilon: f32
     let padded = patch.op("Add", &[&variance, &epsilon]);
     let deviation = patch.op("Sqrt", &[&padded]);
     patch.op("Reciprocal", &[&deviation])
-}
-
-impl Site<'_> {
-    /// None for an omitted input.
-    pub(super) fn float32_input(&mut self, position: usize) -> Option<String> {
-        let name = Some(self.node.input_at(position)).filter(|name| !name.is_empty())?;
-        Some(if self.types.of(name) == Some(DataType::F32) {
-            name.into()
-        } else {
-            self.patch.cast(name, DataType::F32)
-        })
-    }
-
-    /// A float32 result in the type of an input.
-    pub(super) fn typed_like(&mut self, position: usize, result: &str) -> String {
-        match self.types.of(self.node.input_at(position)) {
-            None | Some(DataType::F32) => result.into(),
-            Some(data_type) => self.patch.cast(result, data_type),
-        }
-    }
 }

@@ -1,8 +1,10 @@
+mod attention;
 mod float_outputs;
 mod graft;
 mod precision;
 mod rewrites;
 mod stand_ins;
+mod unfolded;
 
 use crate::onnx::Model;
 use crate::passes::graft::Options;

@@ -38,7 +38,7 @@ fn sixteen_bit_graphs_hold_sixteen_bit_weights_and_keep_the_delicate_parts_in_fl
                 || ["/Mul_1", "/Mul_7"].contains(&node.name());
             assert!(!delicate || node.input.iter().all(|input| types.of(input) != Some(narrow)), "{}", node.label());
             if let Some(weight) = index.constant(node.input_at(1)).filter(|_| node.is("MatMul")) {
-                assert_eq!(weight.tensor.element_type(), narrow);
+                assert_eq!(weight.storage().element_type(), narrow);
                 weights += 1;
             }
         }

@@ -1,7 +1,7 @@
 use super::{grafted, noclip};
 use crate::audio::quantise::Rounding;
 use crate::executor::Sizing;
-use crate::onnx::{Attribute, DataType, Node, Opset};
+use crate::onnx::{Attribute, DataType, Node};
 use crate::passes::graft::Options;
 use crate::passes::precision::{self, Precision};
 use crate::passes::{cut, dither, lower};
@@ -70,50 +70,6 @@ fn passes_do_not_overlook_local_functions() {
     let mut half = with_function(Node { attribute, ..Node::new("Cast", "inner", &["x"], &["y"]) });
     precision::apply(&mut half, Precision::Fp32).unwrap();
     assert_eq!(half.header.functions[0].node[0].cast_target(), Some(DataType::F32));
-}
-
-#[test]
-fn the_lowered_attention_matches_dense_float64() {
-    for (latents, heads) in [(1, 2), (2, 2), (3, 2), (20, 2), (3, 1), (3, 5), (2, 24)] {
-        let (positions, shape) = (17 * latents, [1, 17 * latents, 2 * heads, 64]);
-        let inputs = ["q", "k", "v"].map(|name| binding(name, DataType::F32, &[1, -1, 2 * heads as i64, 64]));
-        let mut model = model(17, inputs.into(), binding("out", DataType::F32, &[1, -1, heads as i64, 64]), |patch| {
-            let attribute = vec![Attribute::int("num_heads", heads as i64)];
-            patch.nodes.push(Node {
-                domain: Some("samel".into()),
-                attribute,
-                ..Node::new("diff_attn_swa", "a", &["q", "k", "v"], &["mixed"])
-            });
-            "mixed".into()
-        });
-        model.header.opset_import.push(Opset { domain: Some("samel".into()), version: Some(1) });
-        lower::apply(&mut model).unwrap();
-        assert!(model.graph.node.iter().all(Node::is_standard));
-
-        let tensors = [1, 2, 3].map(|seed| noise(&shape, seed));
-        let [q, k, v] = tensors.each_ref().map(|tensor| tensor.to_f64());
-        let at = |position: usize, head: usize| (position * 2 * heads + head) * 64;
-        let attend = |position: usize, head: usize| {
-            let score = |key: usize| {
-                (0..64).map(|lane| q[at(position, head) + lane] * k[at(key, head) + lane]).sum::<f64>() / 8.0
-            };
-            let weights: Vec<f64> =
-                (0..positions).map(|key| if key.abs_diff(position) <= 17 { score(key).exp() } else { 0.0 }).collect();
-            let total: f64 = weights.iter().sum();
-            (0..64)
-                .map(|lane| (0..positions).map(|key| weights[key] * v[at(key, head) + lane]).sum::<f64>() / total)
-                .collect::<Vec<_>>()
-        };
-        let difference = |at: usize| {
-            attend(at / heads, at % heads).into_iter().zip(attend(at / heads, at % heads + heads)).map(|(a, b)| a - b)
-        };
-        let wanted: Vec<f64> = (0..positions * heads).flat_map(difference).collect();
-        let [q, k, v] = tensors;
-        let output = run(&model, [("q", q), ("k", k), ("v", v)]);
-        let error = Distance::between(&wanted, &output.to_f64()).largest;
-        println!("L = {latents}, {heads} heads: {error:.1e}");
-        assert!(output.shape() == [1, positions, heads, 64] && error < 1e-5, "L = {latents}: {error}");
-    }
 }
 
 /// On a GPU, verification builds these as engines of their own.

@@ -2,15 +2,18 @@
 
 use super::Gpu;
 use super::runner::{Description, Device};
+use crate::files;
 use crate::onnx::DataType;
 use crate::runtime::profile::{Profile, Shapes};
+use crate::runtime::stage::{CUDA_RUN, TENSORRT_OPEN, TENSORRT_RUN};
 use crate::runtime::tensorrt::messages::{self, checked};
 use crate::runtime::tensorrt::{TensorRt, shim};
 use crate::runtime::{Binding, dims_from};
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaEvent, CudaGraph, CudaSlice, CudaStream, DevicePtr, PinnedHostSlice};
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,19 +36,34 @@ pub struct Cuda {
     graph: Option<CudaGraph>,
     started: CudaEvent,
     ended: CudaEvent,
+    /// Where the kernels that TensorRT-RTX compiles are kept between runs.
+    kernel_cache: PathBuf,
 }
 
 impl Cuda {
-    pub fn load(tensorrt: &'static TensorRt, gpu: &Gpu, plan: &[u8]) -> Result<Self> {
+    pub fn load(tensorrt: &'static TensorRt, gpu: &Gpu, plan: &[u8], kernel_cache: &Path) -> Result<Self> {
         // TensorRT works in the thread's current context. The default stream would make it synchronise.
         gpu.context.bind_to_thread()?;
         let (shim, stream) = (&tensorrt.shim, gpu.context.new_stream()?);
         let timed_event = || gpu.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         let (started, ended) = (timed_event()?, timed_event()?);
-        // SAFETY: the pointer and length describe `plan`, which TensorRT copies.
-        let (engine, log) = messages::during(|| unsafe { (shim.load_plan)(plan.as_ptr(), plan.len()) });
+        let kernels = std::fs::read(kernel_cache).unwrap_or_default();
+        // SAFETY: the pointers and lengths describe `plan` and `kernels`, which TensorRT copies.
+        let (engine, log) = messages::during(&TENSORRT_OPEN, || unsafe {
+            (shim.load_plan)(plan.as_ptr(), plan.len(), kernels.as_ptr(), kernels.len())
+        });
         ensure!(!engine.is_null(), "{} on {} (SM {}) refused it: {}", tensorrt.version, gpu.name, gpu.sm, log.reason());
-        let mut device = Self { shim, engine, stream, slots: Vec::new(), scratch: None, graph: None, started, ended };
+        let mut device = Self {
+            shim,
+            engine,
+            stream,
+            slots: Vec::new(),
+            scratch: None,
+            graph: None,
+            started,
+            ended,
+            kernel_cache: kernel_cache.into(),
+        };
         while let Some(slot) = device.read_slot(device.slots.len() as i32)? {
             device.slots.push(slot);
         }
@@ -56,7 +74,7 @@ impl Cuda {
     fn read_slot(&self, index: i32) -> Result<Option<Slot>> {
         let mut raw = shim::Binding::default();
         // SAFETY: the engine is valid, and `raw` has the layout that the shim fills.
-        if !unsafe { (self.shim.binding)(self.engine, index, &mut raw) } {
+        if !TENSORRT_OPEN.run(|| unsafe { (self.shim.binding)(self.engine, index, &mut raw) }) {
             return Ok(None);
         }
         // SAFETY: the name is a C string that the engine owns.
@@ -109,9 +127,20 @@ impl Cuda {
         Ok(())
     }
 
+    fn save_kernels(&self) -> Result<()> {
+        let mut kernels = Vec::new();
+        let mut sink = shim::Sink::new(&mut kernels);
+        // SAFETY: the engine is valid, and `sink` is a `Sink` that outlives the call.
+        checked(&TENSORRT_OPEN, "saving its kernels", || unsafe {
+            (self.shim.save_kernels)(self.engine, shim::Sink::write, (&raw mut sink).cast())
+        })?;
+        let is_known = kernels.is_empty() || std::fs::read(&self.kernel_cache).is_ok_and(|old| old == kernels);
+        if is_known { Ok(()) } else { files::write(&self.kernel_cache, kernels) }
+    }
+
     fn enqueue(&self) -> Result<()> {
         // SAFETY: the engine is valid, and its buffers and scratch are freed only after `settle`.
-        checked("the enqueue", || unsafe { (self.shim.enqueue)(self.engine, self.raw_stream()) })
+        checked(&TENSORRT_RUN, "the enqueue", || unsafe { (self.shim.enqueue)(self.engine, self.raw_stream()) })
     }
 }
 
@@ -140,7 +169,7 @@ impl Device for Cuda {
     fn select_profile(&mut self, profile: usize) -> Result<()> {
         self.settle()?;
         // SAFETY: the engine and the stream are valid.
-        checked("selecting the profile", || unsafe {
+        checked(&TENSORRT_RUN, "selecting the profile", || unsafe {
             (self.shim.select_profile)(self.engine, profile as i32, self.raw_stream())
         })
     }
@@ -151,7 +180,7 @@ impl Device for Cuda {
         let (buffer, address) =
             self.device_buffer(bytes).context("the profile's scratch does not fit; --profile 0 needs the least")?;
         self.scratch = Some(buffer);
-        checked("taking its scratch memory", || {
+        checked(&TENSORRT_RUN, "taking its scratch memory", || {
             // SAFETY: the engine is valid, and `self.scratch` keeps `bytes` bytes at `address`.
             unsafe { (self.shim.set_scratch)(self.engine, address, bytes as i64) };
             true
@@ -162,7 +191,7 @@ impl Device for Cuda {
         let (Slot { index, binding, .. }, raw) =
             (&self.slots[slot], shim::Shape::new(shape.iter().map(|&size| size as u64))?);
         // SAFETY: the engine is valid, and `raw` outlives the call.
-        checked(&format!("setting the shape {shape:?} of {:?}", binding.name), || unsafe {
+        checked(&TENSORRT_RUN, &format!("setting the shape {shape:?} of {:?}", binding.name), || unsafe {
             (self.shim.set_shape)(self.engine, *index, &raw)
         })
     }
@@ -170,7 +199,7 @@ impl Device for Cuda {
     fn shape(&mut self, slot: usize) -> Result<Vec<usize>> {
         let Slot { index, binding, .. } = &self.slots[slot];
         // SAFETY: the engine is valid, and the slot exists.
-        let (shape, log) = messages::during(|| unsafe { (self.shim.shape)(self.engine, *index) });
+        let (shape, log) = messages::during(&TENSORRT_RUN, || unsafe { (self.shim.shape)(self.engine, *index) });
         let sizes =
             shape.sizes().with_context(|| format!("TensorRT has no shape for {:?}: {}", binding.name, log.reason()))?;
         let sizes: Result<Vec<usize>, _> = sizes.iter().map(|&size| usize::try_from(size)).collect();
@@ -191,7 +220,9 @@ impl Device for Cuda {
         };
         self.slots[slot].buffers = Some((buffer, pinned));
         // SAFETY: the engine is valid, and the slot keeps the buffer at `address`.
-        checked("taking a buffer", || unsafe { (self.shim.set_address)(self.engine, self.slots[slot].index, address) })
+        checked(&TENSORRT_RUN, "taking a buffer", || unsafe {
+            (self.shim.set_address)(self.engine, self.slots[slot].index, address)
+        })
     }
 
     fn upload(&mut self, slot: usize, bytes: &[u8]) -> Result<()> {
@@ -205,27 +236,24 @@ impl Device for Cuda {
         Ok(self.stream.memset_zeros(&mut self.slots[slot].buffers()?.0.slice_mut(..bytes))?)
     }
 
-    fn capture(&mut self) -> Result<bool> {
+    fn capture(&mut self) -> Result<()> {
         self.settle()?;
         // SAFETY: the engine and the stream are valid.
-        if !unsafe { (self.shim.can_capture)(self.engine, self.raw_stream()) } {
-            log::warn!("TensorRT cannot capture this engine in a CUDA graph, so each call is enqueued");
-            return Ok(false);
-        }
+        let can_capture = TENSORRT_RUN.run(|| unsafe { (self.shim.can_capture)(self.engine, self.raw_stream()) });
+        ensure!(can_capture, "it allocates memory or reads data on the host while it runs");
         self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
         let enqueued = self.enqueue();
         // Ended whatever happened, or the stream would stay in capture.
         let graph = self.stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
-        let graph = enqueued.and_then(|()| graph?.context("nothing was recorded"));
-        self.graph =
-            Some(graph.context("the engine cannot be captured in a CUDA graph (--no-cuda-graph runs it without)")?);
-        Ok(true)
+        self.graph = Some(enqueued.and_then(|()| graph?.context("nothing was recorded"))?);
+        Ok(())
     }
 
     fn launch(&mut self, captured: bool) -> Result<()> {
         self.started.record(&self.stream)?;
         if captured {
-            self.graph.as_ref().context("no CUDA graph was captured")?.launch()?;
+            let graph = self.graph.as_ref().context("no CUDA graph was captured")?;
+            CUDA_RUN.run(|| graph.launch())?;
         } else {
             self.enqueue()?;
         }
@@ -236,12 +264,28 @@ impl Device for Cuda {
         let (buffer, pinned) = self.slots[slot].buffers()?;
         let staged = &mut pinned.as_mut_slice()?[..bytes];
         self.stream.memcpy_dtoh(&buffer.slice(..bytes), &mut *staged)?;
-        self.stream.synchronize().context("the engine failed on the GPU")?;
+        CUDA_RUN.run(|| self.stream.synchronize()).context("the engine failed on the GPU")?;
         Ok(staged)
     }
 
     fn last_duration(&self) -> Result<Duration> {
         Ok(Duration::try_from_secs_f32(self.started.elapsed_ms(&self.ended)? / 1000.0)?)
+    }
+
+    fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
+        /// # Safety
+        /// `times` must point to such a list that nothing else is using, and `name` be a C string.
+        unsafe extern "C" fn record(times: *mut c_void, name: *const c_char, milliseconds: f32) {
+            // SAFETY: the caller's contract.
+            let (times, name) = unsafe { (&mut *times.cast::<Vec<(String, f32)>>(), CStr::from_ptr(name)) };
+            times.push((name.to_string_lossy().into_owned(), milliseconds));
+        }
+        let mut times: Vec<(String, f32)> = Vec::new();
+        // SAFETY: as for `enqueue`; and the shim uses `times` only during the call.
+        checked(&TENSORRT_RUN, "the profiled enqueue", || unsafe {
+            (self.shim.enqueue_profiled)(self.engine, self.raw_stream(), record, (&raw mut times).cast())
+        })?;
+        self.settle().map(|()| times)
     }
 }
 
@@ -249,7 +293,10 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         // A failed stream has no work left to wait for.
         let _ = self.settle();
+        if let Err(error) = self.save_kernels() {
+            log::warn!("the next run will compile this engine's kernels again: {error:#}");
+        }
         // SAFETY: the engine is valid, idle, and never used again. Its buffers are dropped after it.
-        unsafe { (self.shim.free)(self.engine) };
+        TENSORRT_OPEN.run(|| unsafe { (self.shim.free)(self.engine) });
     }
 }

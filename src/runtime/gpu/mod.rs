@@ -1,4 +1,4 @@
-//! The GPU runner, on TensorRT and CUDA. It has not been run on a GPU.
+//! The GPU runner, on TensorRT and CUDA. `docs/engines.md` says what has run on a GPU.
 
 mod cuda;
 mod runner;
@@ -26,7 +26,9 @@ pub struct Gpu {
 pub fn find() -> Result<&'static Gpu> {
     static FOUND: OnceLock<Result<Gpu, String>> = OnceLock::new();
     // `cudarc` panics on a driver that lacks a function.
-    let found = FOUND.get_or_init(|| crate::panics::catch(probe)?.map_err(|error| format!("{error:#}")));
+    let found = FOUND.get_or_init(|| {
+        super::stage::CUDA_START.run(|| crate::panics::catch(probe))?.map_err(|error| format!("{error:#}"))
+    });
     found.as_ref().map_err(|reason| anyhow!("{reason}"))
 }
 
@@ -44,13 +46,19 @@ fn probe() -> Result<Gpu> {
     Ok(Gpu { name: context.name()?, sm: (10 * major + minor) as u32, cuda_major: driver as u32 / 1000, context })
 }
 
-pub fn open(tensorrt: &'static TensorRt, path: &Path, cuda_graphs: bool) -> Result<GpuRunner<cuda::Cuda>> {
+pub fn open(
+    tensorrt: &'static TensorRt,
+    path: &Path,
+    kernel_cache: &Path,
+    cuda_graphs: bool,
+) -> Result<GpuRunner<cuda::Cuda>> {
     let bytes = crate::files::map(&crate::files::open(path)?)?;
     let cannot_load = || format!("cannot load {}", path.display());
     let origin = plan::check(&bytes, tensorrt.version).with_context(cannot_load)?;
     let gpu = find().with_context(|| format!("{} is a plan, which needs a GPU to run", path.display()))?;
     GpuRunner::new(
-        cuda::Cuda::load(tensorrt, gpu, &bytes).with_context(|| format!("{}, a plan from {origin}", cannot_load()))?,
+        cuda::Cuda::load(tensorrt, gpu, &bytes, kernel_cache)
+            .with_context(|| format!("{}, a plan from {origin}", cannot_load()))?,
         cuda_graphs,
     )
 }

@@ -26,13 +26,15 @@ pub trait Device {
     fn allocate(&mut self, slot: usize, bytes: usize) -> Result<()>;
     fn upload(&mut self, slot: usize, bytes: &[u8]) -> Result<()>;
     fn clear(&mut self, slot: usize, bytes: usize) -> Result<()>;
-    /// Records an enqueue as a CUDA graph, without running it. False if the engine cannot be captured.
-    fn capture(&mut self) -> Result<bool>;
+    /// Records an enqueue as a CUDA graph, without running it.
+    fn capture(&mut self) -> Result<()>;
     /// Starts the engine, from the last captured graph or by an enqueue.
     fn launch(&mut self, captured: bool) -> Result<()>;
     /// Waits for the stream.
     fn download(&mut self, slot: usize, bytes: usize) -> Result<&[u8]>;
     fn last_duration(&self) -> Result<Duration>;
+    /// Enqueues under TensorRT's profiler.
+    fn kernel_times(&mut self) -> Result<Vec<(String, f32)>>;
 }
 
 /// What a successful call leaves set up for the next.
@@ -66,6 +68,15 @@ impl<D: Device> GpuRunner<D> {
         let binding = self.engine.inputs.iter().chain(&self.engine.outputs).nth(slot).context("no such binding")?;
         let bytes = binding.data_type.bytes_for(shape.iter().product::<usize>() as u64);
         Ok(bytes.with_context(|| format!("{:?} has no size in bytes", binding.name))? as usize)
+    }
+
+    /// An engine that cannot be captured still runs, and is not tried again.
+    fn capture(&mut self) -> bool {
+        if let Err(reason) = self.device.capture() {
+            log::warn!("this engine runs without a CUDA graph, because it cannot be captured in one: {reason:#}");
+            self.cuda_graphs = false;
+        }
+        self.cuda_graphs
     }
 
     fn prepare(&mut self, values: &[&Tensor]) -> Result<Prepared> {
@@ -136,7 +147,7 @@ impl<D: Device> Runner for GpuRunner<D> {
             .filter(|last| values.iter().zip(&last.shapes).all(|(value, shape)| value.shape() == shape));
         let prepared = match repeated {
             // The first enqueue after a change of shape does work that cannot be captured.
-            Some(last @ Prepared { captured: None, .. }) => Prepared { captured: Some(self.device.capture()?), ..last },
+            Some(last @ Prepared { captured: None, .. }) => Prepared { captured: Some(self.capture()), ..last },
             Some(last) => last,
             None => self.prepare(&values)?,
         };
@@ -165,5 +176,12 @@ impl<D: Device> Runner for GpuRunner<D> {
 
     fn scratch_bytes(&self) -> Option<u64> {
         Some(self.engine.scratch_bytes[self.profile?] as u64)
+    }
+
+    fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
+        self.prepared.take().context("there is no call to repeat")?;
+        // The profiler stays on the context, and waits inside each enqueue, which a capture forbids.
+        self.cuda_graphs = false;
+        self.device.kernel_times()
     }
 }

@@ -79,10 +79,12 @@ impl Device for Recorder {
         self.note(format!("clear {bytes}")).map(|()| self.buffers[slot][..bytes].fill(0))
     }
 
-    fn capture(&mut self) -> Result<bool> {
-        self.note("capture".into())?;
-        self.captured = Some(self.shape.clone());
-        Ok(true)
+    fn capture(&mut self) -> Result<()> {
+        self.note("capture".into()).map(|()| self.captured = Some(self.shape.clone()))
+    }
+
+    fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
+        self.note("time kernels".into()).map(|()| Vec::new())
     }
 
     fn launch(&mut self, captured: bool) -> Result<()> {
@@ -149,19 +151,9 @@ fn calls_come_in_order_with_the_right_sizes() {
 
 #[test]
 fn no_failure_returns_old_audio_or_spoils_the_next_call() {
-    for failing in [
-        "shape",
-        "allocate 0",
-        "allocate 1",
-        "upload",
-        "clear",
-        "enqueue",
-        "capture",
-        "replay",
-        "download",
-        "profile",
-        "scratch",
-    ] {
+    for failing in
+        ["shape", "allocate 0", "allocate 1", "upload", "clear", "enqueue", "replay", "download", "profile", "scratch"]
+    {
         let (mut runner, script) = recorded(true);
         call(&mut runner, 2, 1.0).unwrap();
         script.borrow_mut().fail_at = Some(failing);
@@ -176,4 +168,15 @@ fn no_failure_returns_old_audio_or_spoils_the_next_call() {
     call(&mut runner, 2, 1.0).unwrap();
     script.borrow_mut().idle = true;
     assert_eq!(call(&mut runner, 2, 1.0).unwrap(), [0.0; 6]);
+}
+
+#[test]
+fn an_engine_that_cannot_be_captured_is_enqueued_and_not_tried_again() {
+    let (mut runner, script) = recorded(true);
+    script.borrow_mut().fail_at = Some("capture");
+    for (value, length) in [(1.0, 2), (2.0, 2), (3.0, 3), (4.0, 3)] {
+        assert_eq!(call(&mut runner, length, value).unwrap(), vec![2.0 * f64::from(value); 3 * length]);
+    }
+    let count = |name: &str| script.borrow().calls.iter().filter(|call| *call == name).count();
+    assert_eq!(["capture", "enqueue", "replay"].map(count), [1, 4, 0]);
 }

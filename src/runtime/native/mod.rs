@@ -8,7 +8,7 @@ pub mod tools;
 mod wheel;
 
 pub use headers::{HEADERS_CRATE, HEADERS_VERSION};
-pub use wheel::{ONNX_RUNTIME, RTX_CUDA_12, RTX_CUDA_13, Wheel};
+pub use wheel::{ONNX_RUNTIME, RTX_1_6_CUDA_12, RTX_1_6_CUDA_13, RTX_CUDA_12, RTX_CUDA_13, Wheel};
 
 use crate::files::{self, ScratchDir};
 use anyhow::{Context, Result, ensure};
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub struct Native {
     /// Never download.
     pub offline: bool,
-    /// A TensorRT installation that the user named.
+    /// A TensorRT installation that the user named, or `rtx-1.6`.
     pub tensorrt: Option<PathBuf>,
     pub plugins: Vec<PathBuf>,
 }
@@ -49,6 +49,11 @@ pub fn cached(name: &str, proof: &str, fill: impl FnOnce(&Path) -> Result<()>) -
 }
 
 impl Native {
+    /// A folder of that name is still a folder.
+    pub fn asks_for_rtx_1_6(&self) -> bool {
+        self.tensorrt.as_ref().is_some_and(|name| name == Path::new("rtx-1.6") && !name.is_dir())
+    }
+
     /// The ONNX Runtime library: `ORT_DYLIB_PATH`, or the pinned one.
     pub fn onnx_runtime(&self) -> Result<PathBuf> {
         match files::env_path("ORT_DYLIB_PATH") {

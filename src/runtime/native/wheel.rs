@@ -41,6 +41,20 @@ pub const RTX_CUDA_12: Wheel = Wheel {
     ..RTX_CUDA_13
 };
 
+/// The release that runs on a GPU outside NVIDIA's support matrix, such as an H100.
+pub const RTX_1_6_CUDA_13: Wheel = Wheel {
+    version: "1.6.1.120",
+    megabytes: 92,
+    sha256: "cb972965c8bcd58e2cdb805eb872c69fb90abdf98356b71942d9a2f8a10220cf",
+    ..RTX_CUDA_13
+};
+pub const RTX_1_6_CUDA_12: Wheel = Wheel {
+    package: RTX_CUDA_12.package,
+    megabytes: 86,
+    sha256: "3373b82f1e63139f99d572d28a1761cfc79ff3cf33342a1ce0b59a53fea4f01b",
+    ..RTX_1_6_CUDA_13
+};
+
 impl Wheel {
     fn folder_name(&self) -> String {
         format!("{}-{}", self.package, self.version)

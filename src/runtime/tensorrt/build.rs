@@ -1,18 +1,18 @@
 //! One call of the builder.
 
-use super::{Targets, TensorRt, c_path, messages, shim};
+use super::shim::Sink;
+use super::{Targets, TensorRt, c_path, is_rtx_target, messages, shim};
 use crate::files::{self, AtomicFile};
 use crate::progress;
-use crate::runtime::clock;
 use crate::runtime::profile::Profile;
+use crate::runtime::stage;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::io::{self, Write};
+use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
 
 /// Engines are always strongly typed: precision is a property of the graph.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuildOptions {
     pub tf32: bool,
     pub workspace_bytes: Option<u64>,
@@ -21,26 +21,18 @@ pub struct BuildOptions {
     pub max_aux_streams: u8,
 }
 
+impl Default for BuildOptions {
+    fn default() -> Self {
+        Self { tf32: true, workspace_bytes: None, optimization_level: None, max_aux_streams: 0 }
+    }
+}
+
+/// TensorRT-RTX's name for the GPU that is present, whatever its compute capability.
+const CURRENT_GPU: i32 = 1;
+
 pub struct Built {
     /// Per profile, as the builder reports it.
     pub scratch_bytes: Vec<Option<u64>>,
-}
-
-struct Sink<'a> {
-    out: &'a mut dyn Write,
-    outcome: io::Result<()>,
-}
-
-/// # Safety
-/// `sink` must point to a `Sink` that nothing else is using, and `bytes` to `size` bytes.
-unsafe extern "C" fn write(sink: *mut c_void, bytes: *const u8, size: usize) -> bool {
-    // SAFETY: the caller's contract.
-    let sink = unsafe { &mut *sink.cast::<Sink>() };
-    if size > 0 && sink.outcome.is_ok() {
-        // SAFETY: the caller's contract.
-        sink.outcome = sink.out.write_all(unsafe { std::slice::from_raw_parts(bytes, size) });
-    }
-    sink.outcome.is_ok()
 }
 
 /// # Safety
@@ -78,11 +70,11 @@ impl TensorRt {
             }
         }
         let onnx_path = c_path(graph)?;
-        let targets: Vec<i32> = targets.0.iter().map(|&sm| sm as i32).collect();
+        let targets: Vec<i32> =
+            targets.0.iter().map(|sm| if is_rtx_target(sm) { *sm as i32 } else { CURRENT_GPU }).collect();
         let old_timings = timing_cache.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
         let (mut plan_file, mut new_timings) = (plan.file(), Vec::new());
-        let mut plan_sink = Sink { out: &mut plan_file, outcome: Ok(()) };
-        let mut timing_sink = Sink { out: &mut new_timings, outcome: Ok(()) };
+        let (mut plan_sink, mut timing_sink) = (Sink::new(&mut plan_file), Sink::new(&mut new_timings));
         let request = shim::Build {
             onnx_path: onnx_path.as_ptr(),
             ranges: ranges.as_ptr(),
@@ -97,14 +89,17 @@ impl TensorRt {
             timing_cache: if old_timings.is_empty() { std::ptr::null() } else { old_timings.as_ptr().cast() },
             timing_cache_size: old_timings.len(),
             phase,
-            write,
+            write: Sink::write,
             plan_sink: (&raw mut plan_sink).cast(),
             timing_cache_sink: (&raw mut timing_sink).cast(),
         };
         // SAFETY: everything that `request` points to outlives the call, with the lengths given.
-        let (built, log) = clock::TENSORRT.time(|| messages::during(|| unsafe { (self.shim.build)(&request) }));
+        let (built, log) = messages::during(&stage::TENSORRT_BUILD, || unsafe { (self.shim.build)(&request) });
         plan_sink.outcome.context("cannot write the plan")?;
-        ensure!(built, "{} cannot build {}: {}", self.version, graph.display(), log.reason());
+        let advice = self.unseen_resources.as_ref().map_or(String::new(), |folder| {
+            format!("; its builder needs {} on LD_LIBRARY_PATH when the process starts", folder.display())
+        });
+        ensure!(built, "{} cannot build {}: {}{advice}", self.version, graph.display(), log.reason());
         if let Some(path) = timing_cache.filter(|_| !new_timings.is_empty()) {
             files::write(path, new_timings)?;
         }

@@ -4,7 +4,7 @@ use super::shim;
 use super::version::{Flavour, Version};
 use crate::files;
 use crate::runtime::gpu;
-use crate::runtime::native::{Native, RTX_CUDA_12, RTX_CUDA_13, Wheel};
+use crate::runtime::native::{Native, RTX_1_6_CUDA_12, RTX_1_6_CUDA_13, RTX_CUDA_12, RTX_CUDA_13, Wheel};
 use anyhow::{Context, Result, bail, ensure};
 use libloading::os::unix::{RTLD_LAZY, RTLD_LOCAL};
 use std::path::{Path, PathBuf};
@@ -28,8 +28,8 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// The TensorRT under `root`, if there is one.
-    fn under(root: &Path, origin: &'static str) -> Option<Result<Self>> {
+    /// The flavour, main library and parser under `root`, without loading them.
+    fn libraries_under(root: &Path) -> Option<(Flavour, PathBuf, PathBuf)> {
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         let pythons =
             files::entries(&root.join("lib")).into_iter().filter(|path| files::name_of(path).starts_with("python"));
@@ -39,14 +39,19 @@ impl Installation {
         let wheels = packages.flat_map(|folder| ["tensorrt_libs", "tensorrt_rtx_libs"].map(|name| folder.join(name)));
         let folders: Vec<PathBuf> =
             ["", "lib", "lib64", &multiarch].into_iter().map(|name| root.join(name)).chain(wheels).collect();
-        let (flavour, library, parser) = LIBRARIES.into_iter().find_map(|(flavour, library, parser)| {
+        LIBRARIES.into_iter().find_map(|(flavour, library, parser)| {
             let folder = folders.iter().find(|folder| folder.join(library).exists())?;
             Some((
                 flavour,
                 std::path::absolute(folder.join(library)).ok()?,
                 std::path::absolute(folder.join(parser)).ok()?,
             ))
-        })?;
+        })
+    }
+
+    /// The TensorRT under `root`, if there is one.
+    fn under(root: &Path, origin: &'static str) -> Option<Result<Self>> {
+        let (flavour, library, parser) = Self::libraries_under(root)?;
         Some(library_version(&library, flavour).and_then(|version| {
             ensure!(
                 flavour == Flavour::Rtx || version.number() >= 101_500,
@@ -65,21 +70,17 @@ impl Installation {
 
     /// The user's own TensorRT: the one named, or else one in the virtual environment or the system.
     pub fn of_user(native: &Native) -> Result<Option<Self>> {
-        let named = native.tensorrt.clone().map(|root| (root, "--tensorrt"));
-        if let Some((root, origin)) = named.or_else(|| Some((files::env_path("TENSORRT_ROOT")?, "TENSORRT_ROOT"))) {
+        if native.asks_for_rtx_1_6() {
+            return Ok(None);
+        }
+        if let Some((root, origin)) = named_root(native) {
             let found = Self::under(&root, origin).with_context(|| {
                 format!("{origin}: no libnvinfer.so.10, libnvinfer.so.11 or libtensorrt_rtx.so.1 is in {} or its lib folder", root.display())
             })?;
             return found.map(Some);
         }
-        let environments =
-            ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| Some((files::env_path(name)?, name)));
-        let library_path = files::env_path("LD_LIBRARY_PATH").unwrap_or_default();
-        let system = std::env::split_paths(&library_path)
-            .filter(|path| path.is_absolute())
-            .chain(SYSTEM_ROOTS.map(PathBuf::from));
         let mut rtx = None;
-        for (root, origin) in environments.chain(system.map(|root| (root, "system paths"))) {
+        for (root, origin) in usual_roots() {
             match Self::under(&root, origin) {
                 Some(Ok(found)) if found.version.flavour == Flavour::Standard => return Ok(Some(found)),
                 Some(Ok(found)) => rtx = rtx.or(Some(found)),
@@ -99,7 +100,7 @@ impl Installation {
             Some(found) => log::warn!("{} needs a GPU to build, and there is none; using TensorRT-RTX", found.version),
             None => {}
         }
-        let folder = native.wheel(rtx_wheel())?;
+        let folder = native.wheel(rtx_wheel(native))?;
         Self::under(&folder, "the cache").context("the cached TensorRT-RTX is incomplete")?
     }
 
@@ -158,9 +159,47 @@ impl Installation {
     }
 }
 
+fn named_root(native: &Native) -> Option<(PathBuf, &'static str)> {
+    let by_flag = native.tensorrt.clone().map(|root| (root, "--tensorrt"));
+    by_flag.or_else(|| Some((files::env_path("TENSORRT_ROOT")?, "TENSORRT_ROOT")))
+}
+
+fn library_path() -> Vec<PathBuf> {
+    let folders = files::env_path("LD_LIBRARY_PATH").unwrap_or_default();
+    std::env::split_paths(&folders).filter(|path| path.is_absolute()).collect()
+}
+
+fn usual_roots() -> impl Iterator<Item = (PathBuf, &'static str)> {
+    let environments =
+        ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(|name| Some((files::env_path(name)?, name)));
+    let system = library_path().into_iter().chain(SYSTEM_ROOTS.map(PathBuf::from));
+    environments.chain(system.map(|root| (root, "system paths")))
+}
+
+/// The folder of a standard TensorRT's builder resources, unless the loader searches it. The
+/// builder loads them by name alone, and a wheel puts them where no loader looks.
+pub fn unseen_resources_beside(library: &Path) -> Option<PathBuf> {
+    let folder = files::folder_of(library);
+    let is_resource = |path: &PathBuf| files::name_of(path).starts_with("libnvinfer_builder_resource");
+    let is_searched = library_path().iter().any(|searched| files::is_same_file(searched, folder));
+    (!is_searched && files::entries(folder).iter().any(is_resource)).then(|| folder.into())
+}
+
+/// The same for the TensorRT that would be chosen, found without loading anything.
+pub fn unseen_resources(native: &Native) -> Option<PathBuf> {
+    let roots: Vec<_> = named_root(native).map_or_else(|| usual_roots().collect(), |named| vec![named]);
+    let mut found = roots.iter().filter_map(|(root, _)| Installation::libraries_under(root));
+    unseen_resources_beside(&found.find(|(flavour, ..)| *flavour == Flavour::Standard)?.1)
+}
+
 /// The CUDA 13 build needs a CUDA 13 driver to run plans. Either builds them with no driver.
-pub fn rtx_wheel() -> &'static Wheel {
-    if gpu::find().is_ok_and(|gpu| gpu.cuda_major < 13) { &RTX_CUDA_12 } else { &RTX_CUDA_13 }
+pub fn rtx_wheel(native: &Native) -> &'static Wheel {
+    match (native.asks_for_rtx_1_6(), gpu::find().is_ok_and(|gpu| gpu.cuda_major < 13)) {
+        (false, false) => &RTX_CUDA_13,
+        (false, true) => &RTX_CUDA_12,
+        (true, false) => &RTX_1_6_CUDA_13,
+        (true, true) => &RTX_1_6_CUDA_12,
+    }
 }
 
 fn library_version(path: &Path, flavour: Flavour) -> Result<Version> {

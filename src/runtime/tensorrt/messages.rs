@@ -1,5 +1,6 @@
 //! TensorRT's log, which is where it gives reasons and figures.
 
+use crate::runtime::stage::Stage;
 use anyhow::{Result, bail};
 use std::ffi::{CStr, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -30,17 +31,17 @@ pub(super) unsafe extern "C" fn receive(severity: i32, message: *const c_char) {
 
 /// Makes a call, and returns what was logged during it. The log is one for the process, so calls
 /// take turns.
-pub fn during<T>(call: impl FnOnce() -> T) -> (T, Messages) {
+pub fn during<T>(stage: &'static Stage, call: impl FnOnce() -> T) -> (T, Messages) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     *received() = Messages::default();
-    let result = call();
+    let result = stage.run(call);
     (result, std::mem::take(&mut *received()))
 }
 
 /// Fails if the call returns false or logs an error: some calls report a failure only in the log.
-pub fn checked(what: &str, call: impl FnOnce() -> bool) -> Result<()> {
-    match during(call) {
+pub fn checked(stage: &'static Stage, what: &str, call: impl FnOnce() -> bool) -> Result<()> {
+    match during(stage, call) {
         (true, messages) if messages.errors.is_empty() => Ok(()),
         (_, messages) => bail!("TensorRT failed at {what}: {}", messages.reason()),
     }

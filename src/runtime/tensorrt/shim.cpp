@@ -14,6 +14,7 @@ extern "C" {
 
 using LogFn = void (*)(int32_t severity, char const* message);
 using PhaseFn = void (*)(char const* name);
+using LayerTimeFn = void (*)(void* sink, char const* name, float milliseconds);
 using WriteFn = bool (*)(void* sink, void const* bytes, size_t size);
 
 struct EbShape {
@@ -87,12 +88,21 @@ struct Monitor : IProgressMonitor {
 
 struct PlanWriter : IStreamWriter {
     EbBuild const& request;
-    bool started = false;
 
     explicit PlanWriter(EbBuild const& request) : request(request) {}
     int64_t write(void const* bytes, int64_t size) override {
-        started = true;
         return request.write(request.planSink, bytes, static_cast<size_t>(size)) ? size : -1;
+    }
+};
+
+struct Profiler : IProfiler {
+    LayerTimeFn callback = nullptr;
+    void* sink = nullptr;
+
+    void reportLayerTime(char const* name, float milliseconds) noexcept override {
+        if (sink != nullptr) {
+            callback(sink, name, milliseconds);
+        }
     }
 };
 
@@ -155,21 +165,6 @@ bool setTargets([[maybe_unused]] IBuilderConfig& config, [[maybe_unused]] EbBuil
 #endif
 }
 
-bool writePlan(IBuilder& builder, INetworkDefinition& network, IBuilderConfig& config, PlanWriter& writer) {
-#ifdef TRT_MAJOR_RTX
-    // Otherwise a large engine allocates at run time, past its stated scratch, and cannot be captured.
-    config.setFlag(BuilderFlag::kREQUIRE_USER_ALLOCATION);
-    bool const built = builder.buildSerializedNetworkToStream(network, config, writer);
-    if (built || writer.started) {
-        return built;
-    }
-    // Shapes that depend on the data need such allocation.
-    logger.log(ILogger::Severity::kWARNING, "trying again with allocation at run time, which a CUDA graph cannot capture");
-    config.clearFlag(BuilderFlag::kREQUIRE_USER_ALLOCATION);
-#endif
-    return builder.buildSerializedNetworkToStream(network, config, writer);
-}
-
 bool build(EbBuild const& request) {
     // Declared before the configuration that points to them, so that they outlive it.
     Monitor monitor(request.phase);
@@ -192,10 +187,8 @@ bool build(EbBuild const& request) {
     if (!parse(*parser, request.onnxPath) || !addProfiles(*builder, *config, request) || !setTargets(*config, request)) {
         return false;
     }
+    // Never set kREQUIRE_USER_ALLOCATION here: with it, TensorRT-RTX 1.6 crashes at the first enqueue.
     request.tf32 ? config->setFlag(BuilderFlag::kTF32) : config->clearFlag(BuilderFlag::kTF32);
-    if (config->getFlag(BuilderFlag::kTF32) != request.tf32) {
-        return fail("the TF32 setting was refused");
-    }
     if (request.workspaceBytes >= 0) {
         config->setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, static_cast<size_t>(request.workspaceBytes));
     }
@@ -215,7 +208,7 @@ bool build(EbBuild const& request) {
     }
 #endif
     PlanWriter writer(request);
-    if (!writePlan(*builder, *network, *config, writer)) {
+    if (!builder->buildSerializedNetworkToStream(*network, *config, writer)) {
         return false;
     }
     std::unique_ptr<IHostMemory> timings(timingCache ? config->getTimingCache()->serialize() : nullptr);
@@ -228,6 +221,10 @@ bool build(EbBuild const& request) {
 struct EbEngine {
     std::unique_ptr<IRuntime> runtime;
     std::unique_ptr<ICudaEngine> engine;
+    #ifdef TRT_MAJOR_RTX
+    std::unique_ptr<IRuntimeCache> kernels;
+#endif
+    Profiler profiler;
     std::unique_ptr<IRuntimeConfig> config;
     std::unique_ptr<IExecutionContext> context;
 };
@@ -253,7 +250,7 @@ bool eb_register_plugins(char const* path) noexcept {
     return registry != nullptr && registry->loadLibrary(path) != nullptr;
 }
 
-EbEngine* eb_load_plan(void const* plan, size_t size) noexcept {
+EbEngine* eb_load_plan(void const* plan, size_t size, [[maybe_unused]] void const* kernels, [[maybe_unused]] size_t kernelsSize) noexcept {
     auto loaded = std::make_unique<EbEngine>();
     loaded->runtime.reset(createInferRuntime(logger));
     loaded->engine.reset(loaded->runtime ? loaded->runtime->deserializeCudaEngine(plan, size) : nullptr);
@@ -265,9 +262,26 @@ EbEngine* eb_load_plan(void const* plan, size_t size) noexcept {
 #ifdef TRT_MAJOR_RTX
     // The default swaps in faster kernels in the background, so two calls could differ.
     loaded->config->setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy::kEAGER);
+    loaded->kernels.reset(loaded->config->createRuntimeCache());
+    if (loaded->kernels) {
+        if (kernelsSize > 0 && !loaded->kernels->deserialize(kernels, kernelsSize)) {
+            logger.log(ILogger::Severity::kWARNING, "the saved kernels are damaged or for another GPU; compiling new ones");
+        }
+        loaded->config->setRuntimeCache(*loaded->kernels);
+    }
 #endif
     loaded->context.reset(loaded->engine->createExecutionContext(loaded->config.get()));
     return loaded->context ? loaded.release() : nullptr;
+}
+
+// Standard TensorRT has its kernels in the plan, and writes nothing.
+bool eb_save_kernels([[maybe_unused]] EbEngine* self, [[maybe_unused]] WriteFn write, [[maybe_unused]] void* sink) noexcept {
+#ifdef TRT_MAJOR_RTX
+    std::unique_ptr<IHostMemory> kernels(self->kernels ? self->kernels->serialize() : nullptr);
+    return kernels && write(sink, kernels->data(), kernels->size());
+#else
+    return true;
+#endif
 }
 
 void eb_free(EbEngine* self) noexcept {
@@ -281,7 +295,10 @@ bool eb_binding(EbEngine* self, int32_t slot, EbBinding* binding) noexcept {
         return false;
     }
     char const* name = engine.getIOTensorName(slot);
-    bool const plain = engine.getTensorLocation(name) == TensorLocation::kDEVICE && engine.getTensorFormat(name) == TensorFormat::kLINEAR;
+    bool plain = engine.getTensorLocation(name) == TensorLocation::kDEVICE;
+    for (int32_t profile = 0; profile < engine.getNbOptimizationProfiles(); ++profile) {
+        plain = plain && engine.getTensorFormat(name, profile) == TensorFormat::kLINEAR;
+    }
     bool const isInput = engine.getTensorIOMode(name) == TensorIOMode::kINPUT;
     *binding = {name, static_cast<int32_t>(engine.getTensorDataType(name)), isInput, plain, toShape(engine.getTensorShape(name))};
     return true;
@@ -329,6 +346,16 @@ bool eb_can_capture([[maybe_unused]] EbEngine* self, [[maybe_unused]] cudaStream
 
 bool eb_enqueue(EbEngine* self, cudaStream_t stream) noexcept {
     return self->context->enqueueV3(stream);
+}
+
+// With a profiler, an enqueue waits for its layers and reports them before it returns.
+bool eb_enqueue_profiled(EbEngine* self, cudaStream_t stream, LayerTimeFn callback, void* sink) noexcept {
+    self->profiler.callback = callback;
+    self->profiler.sink = sink;
+    self->context->setProfiler(&self->profiler);
+    bool const enqueued = self->context->enqueueV3(stream);
+    self->profiler.sink = nullptr;
+    return enqueued;
 }
 
 } // extern "C"

@@ -2,9 +2,11 @@
 
 use crate::files;
 use crate::runtime::native::{cached, tools};
+use crate::runtime::stage;
 use anyhow::{Context, Result, ensure};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use std::ffi::{c_char, c_void};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 pub const SOURCE: &str = include_str!("shim.cpp");
@@ -56,7 +58,7 @@ pub struct Build {
     pub timing_cache: *const c_void,
     pub timing_cache_size: usize,
     pub phase: unsafe extern "C" fn(*const c_char),
-    pub write: unsafe extern "C" fn(*mut c_void, *const u8, usize) -> bool,
+    pub write: WriteFn,
     pub plan_sink: *mut c_void,
     pub timing_cache_sink: *mut c_void,
 }
@@ -69,6 +71,32 @@ pub struct Binding {
     pub is_input: bool,
     pub is_plain_device_buffer: bool,
     pub shape: Shape,
+}
+
+type WriteFn = unsafe extern "C" fn(*mut c_void, *const u8, usize) -> bool;
+
+/// Where the shim writes a plan or a cache.
+pub struct Sink<'a> {
+    out: &'a mut dyn Write,
+    pub outcome: io::Result<()>,
+}
+
+impl<'a> Sink<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Self {
+        Self { out, outcome: Ok(()) }
+    }
+
+    /// # Safety
+    /// `sink` must point to a `Sink` that nothing else is using, and `bytes` to `size` bytes.
+    pub unsafe extern "C" fn write(sink: *mut c_void, bytes: *const u8, size: usize) -> bool {
+        // SAFETY: the caller's contract.
+        let sink = unsafe { &mut *sink.cast::<Sink>() };
+        if size > 0 && sink.outcome.is_ok() {
+            // SAFETY: the caller's contract.
+            sink.outcome = sink.out.write_all(unsafe { std::slice::from_raw_parts(bytes, size) });
+        }
+        sink.outcome.is_ok()
+    }
 }
 
 pub type Engine = *mut c_void;
@@ -94,7 +122,8 @@ functions! {
     start: fn(unsafe extern "C" fn(i32, *const c_char)) -> i32;
     build: fn(*const Build) -> bool;
     register_plugins: fn(*const c_char) -> bool;
-    load_plan: fn(*const u8, usize) -> Engine;
+    load_plan: fn(*const u8, usize, *const u8, usize) -> Engine;
+    save_kernels: fn(Engine, WriteFn, *mut c_void) -> bool;
     free: fn(Engine);
     binding: fn(Engine, i32, *mut Binding) -> bool;
     profile_count: fn(Engine) -> i32;
@@ -107,6 +136,7 @@ functions! {
     set_address: fn(Engine, i32, *mut c_void) -> bool;
     can_capture: fn(Engine, Stream) -> bool;
     enqueue: fn(Engine, Stream) -> bool;
+    enqueue_profiled: fn(Engine, Stream, unsafe extern "C" fn(*mut c_void, *const c_char, f32), *mut c_void) -> bool;
 }
 
 /// Loads a library for good, with its symbols visible to those loaded later. The shim is linked
@@ -118,7 +148,8 @@ pub fn open(path: &Path) -> Result<&'static Library> {
 pub fn open_with(path: &Path, flags: i32) -> Result<Library> {
     // SAFETY: loading runs the library's initialisers. It is TensorRT, the shim or a plugin that the
     // user named, all of which are meant to run in this process.
-    unsafe { Library::open(Some(path), flags) }.with_context(|| format!("cannot load {}", path.display()))
+    let library = stage::TENSORRT_LOAD.run(|| unsafe { Library::open(Some(path), flags) });
+    library.with_context(|| format!("cannot load {}", path.display()))
 }
 
 /// The compiled shim for these headers, from the cache.

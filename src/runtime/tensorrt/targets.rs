@@ -2,7 +2,6 @@
 
 use super::{Flavour, Version};
 use crate::onnx::{DataType, Graph, Node, Types};
-use crate::runtime::gpu::Gpu;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -11,6 +10,37 @@ use std::collections::BTreeSet;
 const RTX_DEFAULT: [u32; 5] = [80, 86, 89, 120, 121];
 const TURING: u32 = 75;
 const FIRST_WITH_FP8: u32 = 89;
+
+/// A TensorRT, as far as it decides which GPUs are served.
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    pub version: Version,
+    /// TensorRT-RTX 1.6, asked for by name. It builds for whichever GPU is present.
+    pub takes_any_gpu: bool,
+}
+
+impl Release {
+    fn supports(self, sm: u32) -> bool {
+        self.version.flavour == Flavour::Standard || is_rtx_target(&sm)
+    }
+
+    /// Refuses a GPU that its plans cannot run on.
+    pub fn check_serves(self, sm: u32) -> Result<()> {
+        ensure!(
+            self.supports(sm) || self.takes_any_gpu,
+            "{} does not serve SM {sm}. Install standard TensorRT (`pip install tensorrt==10.15.1.29`); or pass \
+             --tensorrt rtx-1.6, which runs there outside NVIDIA's support matrix",
+            self.version
+        );
+        Ok(())
+    }
+
+    /// What a user must know of plans for these targets.
+    pub fn caveat(self, targets: &Targets) -> Option<String> {
+        let sm = targets.0.iter().find(|&&sm| !self.supports(sm))?;
+        Some(format!("SM {sm} is outside NVIDIA's support matrix for {}", self.version))
+    }
+}
 
 /// Compute capabilities in ascending order, such as 89 for 8.9.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,26 +52,28 @@ impl Targets {
     }
 
     /// Those asked for; otherwise the GPU that is present; otherwise all that can run the model.
-    pub fn choose(tensorrt: Version, asked: &[u32], gpu: Option<&Gpu>, needs_fp8: bool) -> Result<Self> {
-        let Self(mut targets) = Self::sorted(asked);
+    pub fn choose(release: Release, asked: &[u32], present: Option<u32>, needs_fp8: bool) -> Result<Self> {
+        let (tensorrt, Self(mut targets)) = (release.version, Self::sorted(asked));
         if tensorrt.flavour == Flavour::Standard {
-            let Some(gpu) = gpu else {
+            let Some(sm) = present else {
                 bail!("{tensorrt} needs a GPU to build; TensorRT-RTX does not, and is used when no other is named")
             };
             ensure!(
-                targets.is_empty() || targets == [gpu.sm],
-                "{tensorrt} builds only for the GPU that is present, SM {}, not for {targets:?}",
-                gpu.sm
+                targets.is_empty() || targets == [sm],
+                "{tensorrt} builds only for the GPU that is present, SM {sm}, not for {targets:?}"
             );
-            return Ok(Self(vec![gpu.sm]));
+            return Ok(Self(vec![sm]));
         }
-        if let Some(sm) = targets.iter().find(|sm| !is_rtx_target(sm)) {
+        let present = present.filter(|&sm| release.check_serves(sm).is_ok());
+        let is_present_gpu = present.is_some_and(|sm| targets == [sm]);
+        if let Some(sm) = targets.iter().find(|sm| !is_rtx_target(sm) && !is_present_gpu) {
             bail!(
-                "{tensorrt} builds for SM 75, 80, 86, 89, 120 and 121, not {sm}; for that, use standard TensorRT on such a GPU"
+                "{tensorrt} builds for SM 75, 80, 86, 89, 120 and 121, not {sm}; on such a GPU, use standard TensorRT, \
+                 or else --tensorrt rtx-1.6 with no other target"
             );
         }
         if targets.is_empty() {
-            targets = match gpu.map(|gpu| gpu.sm).filter(is_rtx_target) {
+            targets = match present {
                 Some(sm) => vec![sm],
                 None => RTX_DEFAULT.into_iter().filter(|&sm| !needs_fp8 || sm >= FIRST_WITH_FP8).collect(),
             };
@@ -90,4 +122,35 @@ pub fn is_rtx_target(sm: &u32) -> bool {
 
 fn node_uses(node: &Node, types: &Types, wanted: fn(DataType) -> bool) -> bool {
     node.input.iter().filter_map(|input| types.of(input)).any(wanted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_refused;
+
+    fn rtx(minor: u32, takes_any_gpu: bool) -> Release {
+        Release { version: Version { flavour: Flavour::Rtx, version: [1, minor, 1, 0] }, takes_any_gpu }
+    }
+
+    #[test]
+    fn an_h100_is_served_by_rtx_1_6_only_when_that_was_asked_for() {
+        let targets = Targets::choose(rtx(6, true), &[], Some(90), false).unwrap();
+        assert_eq!(targets.0, [90]);
+        assert!(rtx(6, true).caveat(&targets).unwrap().contains("outside NVIDIA's support matrix"));
+        assert_eq!(Targets::choose(rtx(6, false), &[], Some(90), false).unwrap().0, RTX_DEFAULT);
+        assert_refused(Targets::choose(rtx(6, true), &[90], None, false), &["not 90"]);
+        assert_refused(Targets::choose(rtx(6, true), &[89, 90], Some(90), false), &["not 90"]);
+    }
+
+    #[test]
+    fn a_supported_gpu_has_no_caveat() {
+        assert_eq!(rtx(6, true).caveat(&Targets(vec![89])), None);
+    }
+
+    #[test]
+    fn a_gpu_that_is_not_served_is_sent_to_standard_tensorrt_first() {
+        let message = rtx(7, false).check_serves(90).unwrap_err().to_string();
+        assert!(message.find("standard TensorRT").unwrap() < message.find("--tensorrt rtx-1.6").unwrap());
+    }
 }

@@ -1,0 +1,44 @@
+//! A custom node, and the patch that takes its body.
+
+use crate::onnx::{DataType, Node, Patch, Types};
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// What sliding-window attention computes in: float32 or float16.
+    pub attention_type: DataType,
+    /// The longest call that the graph must run as an engine.
+    pub most_latents: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { attention_type: DataType::F32, most_latents: 4096 }
+    }
+}
+
+pub(super) struct Site<'a> {
+    pub patch: &'a mut Patch,
+    pub node: &'a Node,
+    pub types: &'a Types,
+    pub options: Options,
+}
+
+impl Site<'_> {
+    /// None for an omitted input.
+    pub fn input_as(&mut self, position: usize, data_type: DataType) -> Option<String> {
+        let name = Some(self.node.input_at(position)).filter(|name| !name.is_empty())?;
+        Some(if self.types.of(name) == Some(data_type) { name.into() } else { self.patch.cast(name, data_type) })
+    }
+
+    pub fn float32_input(&mut self, position: usize) -> Option<String> {
+        self.input_as(position, DataType::F32)
+    }
+
+    /// A float32 result in the type of an input.
+    pub fn typed_like(&mut self, position: usize, result: &str) -> String {
+        match self.types.of(self.node.input_at(position)) {
+            None | Some(DataType::F32) => result.into(),
+            Some(data_type) => self.patch.cast(result, data_type),
+        }
+    }
+}
