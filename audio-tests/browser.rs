@@ -15,16 +15,39 @@ struct Browser {
 
 impl Browser {
     fn start(folder: &Folder) -> Self {
-        let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
-        let port = lines
-            .find_map(|line| line.split_once("successfully on port ")?.1.trim_end_matches('.').parse::<u16>().ok())
+        let mut driver = Command::new("chromedriver")
+            .arg("--port=0")
+            .stdout(Stdio::piped())
+            .spawn()
             .unwrap();
-        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-        let mut browser = Self { driver, agent, address: format!("http://127.0.0.1:{port}/session") };
+        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let port = lines
+            .find_map(|line| {
+                line.split_once("successfully on port ")?
+                    .1
+                    .trim_end_matches('.')
+                    .parse::<u16>()
+                    .ok()
+            })
+            .unwrap();
+        let agent = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .build()
+            .into();
+        let mut browser = Self {
+            driver,
+            agent,
+            address: format!("http://127.0.0.1:{port}/session"),
+        };
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
         let is_root = folder.path("").metadata().unwrap().uid() == 0;
-        let flags: Vec<&str> = flags.split(' ').chain(is_root.then_some("--no-sandbox")).collect();
+        let flags: Vec<&str> = flags
+            .split(' ')
+            .chain(is_root.then_some("--no-sandbox"))
+            .collect();
         let wanted = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "ALL" } });
         let started = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.address += &format!("/{}", started["sessionId"].as_str().unwrap());
@@ -38,13 +61,17 @@ impl Browser {
             .content_type("application/json")
             .send(body.to_string())
             .unwrap();
-        let answer: Value = serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
+        let answer: Value =
+            serde_json::from_str(&response.body_mut().read_to_string().unwrap()).unwrap();
         assert!(response.status().is_success(), "{path}: {answer}");
         answer["value"].clone()
     }
 
     fn get(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+        self.post(
+            "/execute/sync",
+            json!({ "script": format!("return {expression}"), "args": [] }),
+        )
     }
 
     fn press(&self, keys: &str) {
@@ -52,7 +79,10 @@ impl Browser {
             .chars()
             .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })))
             .collect();
-        self.post("/actions", json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }));
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }),
+        );
     }
 
     #[track_caller]
@@ -80,10 +110,19 @@ fn with_chromium_the_page_plays_switches_and_completes_an_abx_round() {
     folder.ok(&format!("listen '{name}' --gain-db 9 -o out"));
     let browser = Browser::start(&folder);
     let open = |address: String| browser.post("/url", json!({ "url": address }));
-    open(format!("file://{}", folder.path("out/index.html").display()));
-    assert_eq!(browser.get("[document.querySelector('h2').textContent, document.images.length]"), json!([name, 0]));
+    open(format!(
+        "file://{}",
+        folder.path("out/index.html").display()
+    ));
+    assert_eq!(
+        browser.get("[document.querySelector('h2').textContent, document.images.length]"),
+        json!([name, 0])
+    );
     let link = browser.get("decodeURIComponent(document.querySelector('a').pathname)");
-    assert!(std::path::Path::new(link.as_str().unwrap()).is_file(), "{link}");
+    assert!(
+        std::path::Path::new(link.as_str().unwrap()).is_file(),
+        "{link}"
+    );
 
     browser.press(" ");
     browser.wait_until("player.level() > 0.1");
@@ -96,17 +135,36 @@ fn with_chromium_the_page_plays_switches_and_completes_an_abx_round() {
     );
     assert!((0.8..1.0).contains(&peak.as_f64().unwrap()), "{peak}");
     browser.press("n");
-    assert_eq!(browser.get("[view.excerpt, player.playing]"), json!([1, true]));
+    assert_eq!(
+        browser.get("[view.excerpt, player.playing]"),
+        json!([1, true])
+    );
 
     browser.get("byId('abx-start').click()");
     for trial in 0..10 {
         browser.press("abx");
-        assert_eq!(browser.get("player.matching && player.track === round.tracks[round.x]"), true);
-        browser.press(if (browser.get("round.x") == 0) == (trial < 9) { "j" } else { "k" });
+        assert_eq!(
+            browser.get("player.matching && player.track === round.tracks[round.x]"),
+            true
+        );
+        browser.press(if (browser.get("round.x") == 0) == (trial < 9) {
+            "j"
+        } else {
+            "k"
+        });
     }
-    assert!(browser.get("byId('abx-result').textContent").as_str().unwrap().starts_with("9 of 10 right, p = 0.0107."));
+    assert!(
+        browser
+            .get("byId('abx-result').textContent")
+            .as_str()
+            .unwrap()
+            .starts_with("9 of 10 right, p = 0.0107.")
+    );
 
     browser.post("/goog/cdp/execute", json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": { "width": 340, "height": 700, "deviceScaleFactor": 2, "mobile": true } }));
     browser.wait_until("document.documentElement.scrollWidth <= 340");
-    assert_eq!(browser.post("/se/log", json!({ "type": "browser" })), json!([]));
+    assert_eq!(
+        browser.post("/se/log", json!({ "type": "browser" })),
+        json!([])
+    );
 }

@@ -27,10 +27,18 @@ struct Hub {
 
 impl Hub {
     fn start() -> Self {
-        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(State::default())));
-        let hub = Self { endpoint: format!("http://{}", listener.local_addr().unwrap()), state: state.clone() };
-        let (endpoint, model) =
-            (hub.endpoint.clone(), std::fs::read(in_repository("audio-tests").join(SAME_L)).unwrap());
+        let (listener, state) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::new(Mutex::new(State::default())),
+        );
+        let hub = Self {
+            endpoint: format!("http://{}", listener.local_addr().unwrap()),
+            state: state.clone(),
+        };
+        let (endpoint, model) = (
+            hub.endpoint.clone(),
+            std::fs::read(in_repository("audio-tests").join(SAME_L)).unwrap(),
+        );
         std::thread::spawn(move || {
             listener
                 .incoming()
@@ -65,11 +73,15 @@ impl Hub {
 }
 
 fn answer(mut stream: TcpStream, state: &mut State, endpoint: &str, model: &[u8]) {
-    let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let lines = BufReader::new(&stream)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
     let (digest, size) = (hex::encode(Sha256::digest(model)), model.len());
-    let start: usize =
-        request.split_once("range: bytes=").map_or(0, |(_, range)| range.split('-').next().unwrap().parse().unwrap());
+    let start: usize = request.split_once("range: bytes=").map_or(0, |(_, range)| {
+        range.split('-').next().unwrap().parse().unwrap()
+    });
     let mut body = Vec::new();
     let head = match state.status {
         Some(status) => format!("{status} No\r\nContent-Length: 0"),
@@ -97,29 +109,48 @@ fn answer(mut stream: TcpStream, state: &mut State, endpoint: &str, model: &[u8]
         None => "404 Not Found\r\nContent-Length: 0".into(),
     };
     state.requests.push(request);
-    let _ = stream.write_all(&[format!("HTTP/1.1 {head}\r\nConnection: close\r\n\r\n").into_bytes(), body].concat());
+    let _ = stream.write_all(
+        &[
+            format!("HTTP/1.1 {head}\r\nConnection: close\r\n\r\n").into_bytes(),
+            body,
+        ]
+        .concat(),
+    );
 }
 
 #[test]
 fn a_download_resumes_lands_in_the_standard_cache_and_then_works_offline() {
     let (folder, hub) = (Folder::new(), Hub::start());
     hub.state.lock().unwrap().budget = Some(400_000);
-    hub.run(&folder, FETCH).exits(2, &["Community License", "stopped at 400000", "resume"]);
+    hub.run(&folder, FETCH)
+        .exits(2, &["Community License", "stopped at 400000", "resume"]);
     hub.state.lock().unwrap().budget = None;
-    hub.run(&folder, &format!("{FETCH} --revision v1")).exits(2, &["not 90"]);
-    let [request] = &hub.storage_requests()[..] else { panic!("expected one request") };
-    assert!(request.contains("range: bytes=400000-") && !request.contains("secret"), "{request}");
-    assert_eq!(folder.read(&format!("{BLOBS}/../refs/v1")), COMMIT.as_bytes());
+    hub.run(&folder, &format!("{FETCH} --revision v1"))
+        .exits(2, &["not 90"]);
+    let [request] = &hub.storage_requests()[..] else {
+        panic!("expected one request")
+    };
     assert!(
-        folder.read(&format!("{BLOBS}/../snapshots/{COMMIT}/onnx/same-l/dec_dynamic_triton_swa.onnx"))
-            == folder.read(SAME_L)
+        request.contains("range: bytes=400000-") && !request.contains("secret"),
+        "{request}"
+    );
+    assert_eq!(
+        folder.read(&format!("{BLOBS}/../refs/v1")),
+        COMMIT.as_bytes()
+    );
+    assert!(
+        folder.read(&format!(
+            "{BLOBS}/../snapshots/{COMMIT}/onnx/same-l/dec_dynamic_triton_swa.onnx"
+        )) == folder.read(SAME_L)
     );
 
     hub.run(&folder, FETCH).exits(2, &["not 90"]);
     assert!(hub.storage_requests().is_empty());
     hub.state.lock().unwrap().status = Some(503);
-    hub.run(&folder, FETCH).exits(2, &["using the cached", "not 90"]);
-    hub.run(&folder, &format!("{FETCH} --offline")).exits(2, &["not 90"]);
+    hub.run(&folder, FETCH)
+        .exits(2, &["using the cached", "not 90"]);
+    hub.run(&folder, &format!("{FETCH} --offline"))
+        .exits(2, &["not 90"]);
     assert!(hub.state.lock().unwrap().requests.is_empty());
 }
 
@@ -127,7 +158,8 @@ fn a_download_resumes_lands_in_the_standard_cache_and_then_works_offline() {
 fn a_damaged_download_is_discarded() {
     let (folder, hub) = (Folder::new(), Hub::start());
     hub.state.lock().unwrap().corrupt = true;
-    hub.run(&folder, FETCH).exits(2, &["damaged", "expected the hash"]);
+    hub.run(&folder, FETCH)
+        .exits(2, &["damaged", "expected the hash"]);
     assert!(folder.files(BLOBS).is_empty());
 }
 
@@ -135,10 +167,18 @@ fn a_damaged_download_is_discarded() {
 fn a_refusal_names_the_ways_forward_and_nothing_stands_in() {
     let (folder, hub) = (Folder::new(), Hub::start());
     hub.state.lock().unwrap().status = Some(403);
-    let ran = hub.run(&folder, "--variant same-l").exits(2, &["HTTP 403", "HF_TOKEN", "--model-dir", "--variant demo"]);
+    let ran = hub.run(&folder, "--variant same-l").exits(
+        2,
+        &["HTTP 403", "HF_TOKEN", "--model-dir", "--variant demo"],
+    );
     assert!(!ran.stderr.contains("secret") && !folder.path("engines").exists());
-    Ran::of(folder.command("--variant same-l").env("HF_ENDPOINT", &hub.endpoint).env("HF_HUB_OFFLINE", "1"))
-        .exits(2, &["not in the cache"]);
+    Ran::of(
+        folder
+            .command("--variant same-l")
+            .env("HF_ENDPOINT", &hub.endpoint)
+            .env("HF_HUB_OFFLINE", "1"),
+    )
+    .exits(2, &["not in the cache"]);
 }
 
 #[test]
@@ -146,10 +186,20 @@ fn a_refusal_names_the_ways_forward_and_nothing_stands_in() {
 fn with_the_hub_a_public_model_downloads_and_its_hash_is_checked() {
     let folder = Folder::new();
     let source = "[source]\nrepository = 'Xenova/all-MiniLM-L6-v2'\nfolder = 'onnx'\n[decoder]\nfiles.fp32 = ['model_quantized.onnx']";
-    folder.write("r.toml", format!("format = 1\nname = 'text'\nsample_rate = 16000\nprecision = 'fp32'\n{source}"));
+    folder.write(
+        "r.toml",
+        format!("format = 1\nname = 'text'\nsample_rate = 16000\nprecision = 'fp32'\n{source}"),
+    );
     // It arrives whole, and turns out to be no audio decoder.
-    folder.run("--recipe r.toml").exits(2, &["downloading Xenova", "cannot graft"]);
+    folder
+        .run("--recipe r.toml")
+        .exits(2, &["downloading Xenova", "cannot graft"]);
     let blobs = "hf/hub/models--Xenova--all-MiniLM-L6-v2/blobs";
-    let [name] = &folder.files(blobs)[..] else { panic!("expected one blob") };
-    assert_eq!(*name, hex::encode(Sha256::digest(folder.read(&format!("{blobs}/{name}")))));
+    let [name] = &folder.files(blobs)[..] else {
+        panic!("expected one blob")
+    };
+    assert_eq!(
+        *name,
+        hex::encode(Sha256::digest(folder.read(&format!("{blobs}/{name}"))))
+    );
 }

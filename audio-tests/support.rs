@@ -37,7 +37,10 @@ impl Folder {
     /// No GPU is visible, so that results are the same on every machine.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_engine-build"));
-        command.args(shlex::split(line).unwrap()).current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
+        command
+            .args(shlex::split(line).unwrap())
+            .current_dir(self.0.path())
+            .env("CUDA_VISIBLE_DEVICES", "");
         for name in [
             "GRAFT_NO_ROUND",
             "TENSORRT_ROOT",
@@ -77,7 +80,10 @@ impl Folder {
     }
 
     pub fn graph(&self, name: &str) -> Graph {
-        ModelProto::decode(&self.read(name)[..]).unwrap().graph.unwrap()
+        ModelProto::decode(&self.read(name)[..])
+            .unwrap()
+            .graph
+            .unwrap()
     }
 
     pub fn edit(&self, from: &str, to: &str, edit: impl FnOnce(&mut Graph)) {
@@ -98,24 +104,38 @@ impl Folder {
         for at in 0..frames * usize::from(channels) {
             let (frame, channel) = (at / usize::from(channels), at % usize::from(channels));
             writer
-                .write_sample(peak * (frame as f32 * 0.0713 + channel as f32).sin() * (frame as f32 * 0.0007).cos())
+                .write_sample(
+                    peak * (frame as f32 * 0.0713 + channel as f32).sin()
+                        * (frame as f32 * 0.0007).cos(),
+                )
                 .unwrap();
         }
         writer.finalize().unwrap();
     }
 
     pub fn floats(&self, name: &str) -> Vec<f32> {
-        hound::WavReader::open(self.path(name)).unwrap().samples().map(Result::unwrap).collect()
+        hound::WavReader::open(self.path(name))
+            .unwrap()
+            .samples()
+            .map(Result::unwrap)
+            .collect()
     }
 
     /// Every file below a folder, relative to it.
     pub fn files(&self, name: &str) -> Vec<String> {
         let mut found = Vec::new();
-        for entry in fs::read_dir(self.path(name)).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(self.path(name))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let child = entry.file_name().into_string().unwrap();
             match entry.file_type().unwrap().is_dir() {
-                true => found
-                    .extend(self.files(&format!("{name}/{child}")).into_iter().map(|file| format!("{child}/{file}"))),
+                true => found.extend(
+                    self.files(&format!("{name}/{child}"))
+                        .into_iter()
+                        .map(|file| format!("{child}/{file}")),
+                ),
                 false => found.push(child),
             }
         }
@@ -127,8 +147,13 @@ impl Folder {
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code(), stdout, stderr }
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -151,7 +176,13 @@ impl Ran {
     pub fn built(&self) -> Vec<&str> {
         self.stderr
             .lines()
-            .filter_map(|line| line.strip_prefix("building ")?.split(' ').next()?.rsplit('/').next())
+            .filter_map(|line| {
+                line.strip_prefix("building ")?
+                    .split(' ')
+                    .next()?
+                    .rsplit('/')
+                    .next()
+            })
             .collect()
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! usage: bench_limiter SECONDS_OF_STEREO
 
-#![allow(dead_code, unused_imports, reason = "the modules are the program's own, which has no public API")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the quantising loop is not in the public API"
+)]
 
 #[path = "../src/audio/mod.rs"]
 mod audio;
@@ -10,8 +14,6 @@ mod audio;
 mod files;
 #[path = "../src/limiter/mod.rs"]
 mod limiter;
-#[path = "../src/onnx/mod.rs"]
-mod onnx;
 #[path = "../src/panics.rs"]
 mod panics;
 
@@ -29,13 +31,24 @@ fn fastest(mut work: impl FnMut()) -> f64 {
 }
 
 fn main() {
-    let seconds: usize = std::env::args().nth(1).and_then(|seconds| seconds.parse().ok()).unwrap_or(380);
+    let seconds: usize = std::env::args()
+        .nth(1)
+        .and_then(|seconds| seconds.parse().ok())
+        .unwrap_or(380);
     let (frames, mut random) = (seconds * 44_100, rand::rngs::ChaCha8Rng::seed_from_u64(1));
-    let audio: Vec<f32> = (0..2 * frames).map(|_| random.random_range(-2.0..2.0)).collect();
+    let audio: Vec<f32> = (0..2 * frames)
+        .map(|_| random.random_range(-2.0..2.0))
+        .collect();
     let (mut copy, mut pcm) = (vec![0.0; audio.len()], vec![0; audio.len()]);
     let limiter = limiter::host::Limiter::new(&limiter::LimiterParams::default(), 2);
     let copying = fastest(|| black_box(&mut copy).copy_from_slice(black_box(&audio)));
-    let limiting =
-        fastest(|| limiter.limit_part(black_box(&audio), 0..frames, black_box(&mut pcm), audio::quantise::nearest));
+    let limiting = fastest(|| {
+        limiter.limit_part(
+            black_box(&audio),
+            0..frames,
+            black_box(&mut pcm),
+            audio::quantise::nearest,
+        )
+    });
     println!("{limiting} {copying}");
 }

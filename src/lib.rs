@@ -1,22 +1,78 @@
-//! The `engine-build` program. Its interface is the command line; see the README.
+//! Grafts a limiter into ONNX audio decoders, builds TensorRT engines, proves the limiter exact,
+//! and runs the result.
+//!
+//! A decoder is grafted twice: with the limiter, and as a "noclip" twin that emits raw floats. The
+//! verification holds the first to the reference limiter applied to the second.
+//!
+//! ```
+//! use engine_build::{Build, Decoder, Graft, Latent, Model, Verify};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let source = concat!(env!("CARGO_MANIFEST_DIR"), "/audio-tests/fixtures/same-l/dec_fp16.onnx");
+//! # let [limited, noclip, plan] = ["l.onnx", "n.onnx", "l.trt"].map(|name| folder.path().join(name));
+//! let model = Model::load(source)?;
+//! model.graft(&Graft::limited())?.save(&limited)?;
+//! model.graft(&Graft::noclip())?.save(&noclip)?;
+//!
+//! Build::new().run(&limited, &plan)?;
+//! assert!(Verify::new().pair(&limited, &noclip)?.passed());
+//!
+//! let audio = Decoder::open(&plan)?.decode(&Latent::new(256, vec![0.5; 256 * 3])?)?;
+//! assert_eq!(audio.frames(), 3 * 4096);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Engines run where there is a GPU for them. Elsewhere their graphs run in ONNX Runtime, and
+//! [`Decoder::runs_engine`] and [`Report::engines_executed`] say which it was. ONNX Runtime and
+//! TensorRT-RTX are downloaded on first use. Progress and warnings go to the [`log`] crate.
+//!
+//! ONNX Runtime starts its telemetry as it loads, before any call can turn that off. Set
+//! `ORT_DISABLE_TELEMETRY=1` in the process's environment to prevent it.
+//!
+//! The default feature `cli` is the command line, which a program that uses only this library can
+//! leave out.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "much of the crate serves the command line"
+    )
+)]
+
+mod api;
+mod artifacts;
 mod audio;
+mod backend;
+#[cfg(feature = "cli")]
 mod cli;
-mod executor;
+mod codec;
 mod files;
 mod inspect;
 mod limiter;
 mod listen;
+mod measure;
 mod onnx;
 mod panics;
 mod passes;
 mod pipeline;
 mod progress;
 mod report;
-mod runtime;
 #[cfg(test)]
 mod testing;
+mod transcode;
 mod verify;
 mod weights;
 
+pub use api::{
+    Audio, Build, Decoder, Encoder, Error, Graft, Latent, Limiter, Model, Open, Plan, Report,
+    Runtime, Verify,
+};
+pub use backend::BackendChoice;
+#[cfg(feature = "cli")]
 pub use cli::main;
+pub use passes::precision::Precision;
+pub use passes::tuning::Tuning;

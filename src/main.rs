@@ -1,3 +1,5 @@
+//! The `engine-build` program.
+
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

@@ -10,13 +10,21 @@ pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     static QUIET_WHILE_CATCHING: Once = Once::new();
     QUIET_WHILE_CATCHING.call_once(|| {
         let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| if CATCHING.get() { log::debug!("{info}") } else { usual(info) }));
+        panic::set_hook(Box::new(move |info| {
+            if CATCHING.get() {
+                log::debug!("{info}")
+            } else {
+                usual(info)
+            }
+        }));
     });
     let outer = CATCHING.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     CATCHING.set(outer);
     outcome.map_err(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str);
-        text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message").to_owned()
+        text.or(payload.downcast_ref::<&str>().copied())
+            .unwrap_or("no message")
+            .to_owned()
     })
 }

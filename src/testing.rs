@@ -1,9 +1,9 @@
 //! Helpers for unit tests.
 
-use crate::executor::{Executor, Sizing};
+use crate::backend::native::Native;
+use crate::backend::{Backend, Cpu, Runnable, Sizing};
+use crate::backend::{Runner, Tensor, Tensors, arrays};
 use crate::onnx::{DataType, Dim, Model, Patch, ValueInfo};
-use crate::runtime::native::Native;
-use crate::runtime::{Runner, Tensor, Tensors, npy};
 use proptest::test_runner::{Config, RngSeed};
 use std::path::{Path, PathBuf};
 
@@ -16,22 +16,37 @@ pub fn stand_in(path: &str) -> Model {
 }
 
 pub fn arrays(path: &str) -> Tensors {
-    npy::load(&in_repository(path)).unwrap()
+    arrays::load(&in_repository(path)).unwrap()
 }
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// A negative size is an open axis.
 pub fn binding(name: &str, data_type: DataType, sizes: &[i64]) -> ValueInfo {
-    let dim =
-        |(axis, &size): (usize, &i64)| u64::try_from(size).map_or(Dim::Open(format!("{name}_{axis}")), Dim::Fixed);
-    ValueInfo::tensor(name, data_type, Some(&sizes.iter().enumerate().map(dim).collect::<Vec<_>>()))
+    let dim = |(axis, &size): (usize, &i64)| {
+        u64::try_from(size).map_or(Dim::Open(format!("{name}_{axis}")), Dim::Fixed)
+    };
+    ValueInfo::tensor(
+        name,
+        data_type,
+        Some(&sizes.iter().enumerate().map(dim).collect::<Vec<_>>()),
+    )
 }
 
 /// A model whose one output is the tensor that `body` returns.
-pub fn model(opset: i64, inputs: Vec<ValueInfo>, output: ValueInfo, body: impl FnOnce(&mut Patch) -> String) -> Model {
+pub fn model(
+    opset: i64,
+    inputs: Vec<ValueInfo>,
+    output: ValueInfo,
+    body: impl FnOnce(&mut Patch) -> String,
+) -> Model {
     let mut model = Model::blank("test", opset, inputs);
     let mut patch = Patch::new(&model, "t/");
     let result = body(&mut patch);
@@ -41,12 +56,21 @@ pub fn model(opset: i64, inputs: Vec<ValueInfo>, output: ValueInfo, body: impl F
     model
 }
 
+pub fn cpu() -> Cpu {
+    Cpu::new(&Native::default())
+}
+
 pub fn open(model: &Model) -> Box<dyn Runner> {
-    Executor::cpu(&Native::default()).open_model(model.clone(), Sizing::Inputs(&[])).unwrap()
+    cpu()
+        .open(&Runnable::of_model(model.clone()), Sizing::Inputs(&[]))
+        .unwrap()
 }
 
 pub fn named<const N: usize>(inputs: [(&str, Tensor); N]) -> Tensors {
-    inputs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    inputs
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }
 
 pub fn run<const N: usize>(model: &Model, inputs: [(&str, Tensor); N]) -> Tensor {
@@ -54,33 +78,51 @@ pub fn run<const N: usize>(model: &Model, inputs: [(&str, Tensor); N]) -> Tensor
 }
 
 pub fn noise(shape: &[usize], seed: u64) -> Tensor {
-    Tensor::from_f32(shape, crate::verify::signals::gaussian(shape.iter().product(), seed)).unwrap()
+    Tensor::noise(shape, seed).unwrap()
 }
 
 /// From `[1, channels, time]`, or the same without the batch, to interleaved samples.
 pub fn interleaved(audio: &Tensor) -> Vec<f32> {
-    audio.clone().transposed().converted(DataType::F32).unwrap().into_f32().unwrap()
+    audio
+        .clone()
+        .transposed()
+        .converted(DataType::F32)
+        .unwrap()
+        .into_f32()
+        .unwrap()
 }
 
 #[track_caller]
 pub fn assert_refused<T>(result: anyhow::Result<T>, words: &[&str]) {
     let message = format!("{:#}", result.err().expect("it was accepted"));
-    assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in: {message}");
+    assert!(
+        words.iter().all(|word| message.contains(word)),
+        "expected {words:?} in: {message}"
+    );
 }
 
 /// Builds a real plan, for the GPU if there is one and otherwise for SM 89.
-pub fn plan_bytes(model: &Model, profiles: &[crate::runtime::profile::Profile]) -> Vec<u8> {
-    use crate::runtime::tensorrt::{BuildOptions, Targets, TensorRt};
+pub fn plan_bytes(model: &Model, profiles: &[crate::backend::profile::Profile]) -> Vec<u8> {
+    use crate::backend::tensorrt::{BuildOptions, Targets, TensorRt};
     let folder = tempfile::tempdir().unwrap();
     let (graph, plan) = (folder.path().join("m.onnx"), folder.path().join("m.trt"));
     model.save(&graph).unwrap();
     let (out, targets) = (
         crate::files::AtomicFile::create(&plan).unwrap(),
-        Targets(vec![crate::runtime::gpu::find().map_or(89, |gpu| gpu.sm)]),
+        Targets(vec![
+            crate::backend::driver::find().map_or(89, |gpu| gpu.sm),
+        ]),
     );
     TensorRt::load(&Native::default())
         .unwrap()
-        .build(&graph, profiles, &targets, &BuildOptions::default(), None, &out)
+        .build(
+            &graph,
+            profiles,
+            &targets,
+            &BuildOptions::default(),
+            None,
+            &out,
+        )
         .unwrap();
     out.commit().unwrap();
     std::fs::read(plan).unwrap()

@@ -1,7 +1,11 @@
 //! One libFuzzer target over the program's own modules. `FUZZ_TARGET` chooses `onnx` or `wav`.
 
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only the readers of these modules are used")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "only the readers of these modules are used"
+)]
 
 #[path = "../../src/audio/mod.rs"]
 mod audio;
@@ -19,7 +23,9 @@ mod passes;
 use std::path::Path;
 
 fn load_and_edit(path: &Path) {
-    let Ok(model) = onnx::Model::load(path) else { return };
+    let Ok(model) = onnx::Model::load(path) else {
+        return;
+    };
     model.fingerprint();
     let _ = passes::graft::apply(&mut model.clone(), &passes::graft::Options::default());
     let _ = passes::lower::apply(&mut model.clone());
@@ -29,7 +35,9 @@ fn load_and_edit(path: &Path) {
 }
 
 fn read_to_end(path: &Path) {
-    let Ok(mut reader) = audio::Reader::open(path) else { return };
+    let Ok(mut reader) = audio::Reader::open(path) else {
+        return;
+    };
     while let Ok(Some(_)) = reader.next_piece() {}
 }
 

@@ -14,7 +14,11 @@ pub struct Conversion {
 }
 
 /// Reads the whole file. Also returns what was converted or recovered, in words.
-pub fn spool_for_codec(mut reader: Reader, wanted: Format, conversion: Conversion) -> Result<(Spool, Vec<String>)> {
+pub fn spool_for_codec(
+    mut reader: Reader,
+    wanted: Format,
+    conversion: Conversion,
+) -> Result<(Spool, Vec<String>)> {
     let (given, name) = (reader.format, reader.name.clone());
     ensure!(
         given.channels <= wanted.channels || conversion.downmix,
@@ -26,12 +30,20 @@ pub fn spool_for_codec(mut reader: Reader, wanted: Format, conversion: Conversio
     if given.channels != wanted.channels {
         notes.push(match given.channels {
             1 => format!("mono duplicated to {} channels", wanted.channels),
-            channels => format!("{channels} channels averaged into each of {}", wanted.channels),
+            channels => format!(
+                "{channels} channels averaged into each of {}",
+                wanted.channels
+            ),
         });
     }
-    let mut resampler = (given.rate != wanted.rate).then(|| Stream::new(given.rate, wanted)).transpose()?;
+    let mut resampler = (given.rate != wanted.rate)
+        .then(|| Stream::new(given.rate, wanted))
+        .transpose()?;
     if resampler.is_some() {
-        notes.push(format!("resampled from {} to {} Hz", given.rate, wanted.rate));
+        notes.push(format!(
+            "resampled from {} to {} Hz",
+            given.rate, wanted.rate
+        ));
     }
     notes.iter().for_each(|note| log::info!("{name}: {note}"));
 
@@ -42,7 +54,9 @@ pub fn spool_for_codec(mut reader: Reader, wanted: Format, conversion: Conversio
         if given.channels == wanted.channels {
             mapped.extend(piece.iter().map(|sample| sample * gain));
         } else {
-            let means = piece.chunks(given.channels).map(|frame| frame.iter().sum::<f32>() / given.channels as f32);
+            let means = piece
+                .chunks(given.channels)
+                .map(|frame| frame.iter().sum::<f32>() / given.channels as f32);
             mapped.extend(means.flat_map(|mean| std::iter::repeat_n(mean * gain, wanted.channels)));
         }
         match &mut resampler {
@@ -50,7 +64,9 @@ pub fn spool_for_codec(mut reader: Reader, wanted: Format, conversion: Conversio
             None => spool.append(&mapped)?,
         }
     }
-    resampler.map(|resampler| resampler.finish(&mut spool)).transpose()?;
+    resampler
+        .map(|resampler| resampler.finish(&mut spool))
+        .transpose()?;
     notes.append(&mut reader.warnings);
     Ok((spool, notes))
 }
@@ -70,10 +86,19 @@ impl Stream {
     fn new(rate: u32, wanted: Format) -> Result<Self> {
         let (from, to) = (rate as usize, wanted.rate as usize);
         // An even number of whole periods per chunk makes the delay a whole number of frames.
-        let period = (1..=from).find(|frames| (frames * to).is_multiple_of(from)).unwrap_or(from);
+        let period = (1..=from)
+            .find(|frames| (frames * to).is_multiple_of(from))
+            .unwrap_or(from);
         let chunk = 2048usize.next_multiple_of(2 * period);
-        let resampler =
-            Fft::new_custom(from, to, chunk, 1, wanted.channels, WindowFunction::BlackmanHarris2, FixedSync::Both)?;
+        let resampler = Fft::new_custom(
+            from,
+            to,
+            chunk,
+            1,
+            wanted.channels,
+            WindowFunction::BlackmanHarris2,
+            FixedSync::Both,
+        )?;
         Ok(Self {
             channels: wanted.channels,
             ratio: to as f64 / from as f64,
@@ -97,7 +122,8 @@ impl Stream {
     fn finish(mut self, spool: &mut Spool) -> Result<()> {
         let frames = ((self.frames_in as f64 * self.ratio).round() as usize).max(1);
         while spool.rows() < frames {
-            self.pending.resize(self.resampler.input_frames_next() * self.channels, 0.0);
+            self.pending
+                .resize(self.resampler.input_frames_next() * self.channels, 0.0);
             self.step(spool, frames - spool.rows())?;
         }
         Ok(())
@@ -105,12 +131,20 @@ impl Stream {
 
     fn step(&mut self, spool: &mut Spool, most_frames: usize) -> Result<()> {
         let channels = self.channels;
-        let input = InterleavedSlice::new(&self.pending[..], channels, self.pending.len() / channels)?;
-        let mut output = InterleavedSlice::new_mut(&mut self.out[..], channels, self.resampler.output_frames_max())?;
-        let (used, made) = self.resampler.process_into_buffer(&input, &mut output, None)?;
+        let input =
+            InterleavedSlice::new(&self.pending[..], channels, self.pending.len() / channels)?;
+        let mut output = InterleavedSlice::new_mut(
+            &mut self.out[..],
+            channels,
+            self.resampler.output_frames_max(),
+        )?;
+        let (used, made) = self
+            .resampler
+            .process_into_buffer(&input, &mut output, None)?;
         self.pending.drain(..used * channels);
         let skipped = self.delay_left.min(made);
         self.delay_left -= skipped;
-        spool.append(&self.out[skipped * channels..][..(made - skipped).min(most_frames) * channels])
+        spool
+            .append(&self.out[skipped * channels..][..(made - skipped).min(most_frames) * channels])
     }
 }

@@ -1,6 +1,6 @@
 //! Peak, true peak and integrated loudness, by ITU-R BS.1770.
 
-use super::{Format, power_to_decibels};
+use super::{Format, finite, power_to_decibels};
 use anyhow::Result;
 use ebur128::{EbuR128, Mode};
 use serde::Serialize;
@@ -17,7 +17,11 @@ pub struct Levels {
 
 impl Meter {
     pub fn new(format: Format) -> Result<Self> {
-        Ok(Self(EbuR128::new(format.channels as u32, format.rate, Mode::I | Mode::SAMPLE_PEAK | Mode::TRUE_PEAK)?))
+        Ok(Self(EbuR128::new(
+            format.channels as u32,
+            format.rate,
+            Mode::I | Mode::SAMPLE_PEAK | Mode::TRUE_PEAK,
+        )?))
     }
 
     pub fn add(&mut self, audio: &[f32]) -> Result<()> {
@@ -25,7 +29,6 @@ impl Meter {
     }
 
     pub fn levels(&self) -> Levels {
-        let finite = |value: f64| value.is_finite().then_some(value);
         let highest = |peak: fn(&EbuR128, u32) -> Result<f64, ebur128::Error>| {
             let peaks = (0..self.0.channels()).filter_map(|channel| peak(&self.0, channel).ok());
             finite(power_to_decibels(peaks.fold(0.0, f64::max).powi(2)))
@@ -41,7 +44,9 @@ impl Meter {
 impl Levels {
     /// A table row: the name, then peak, true peak and loudness.
     pub fn row(&self, name: &str) -> [String; 4] {
-        let figure = |value: Option<f64>, unit: &str| value.map_or("-".into(), |value| format!("{value:.2} {unit}"));
+        let figure = |value: Option<f64>, unit: &str| {
+            value.map_or("-".into(), |value| format!("{value:.2} {unit}"))
+        };
         [
             name.into(),
             figure(self.peak_dbfs, "dBFS"),

@@ -29,7 +29,11 @@ impl Rounding {
     pub fn quantise_f64(self, sample: f64) -> i16 {
         let full_scale = f64::from(FULL_SCALE);
         let steps = (sample * full_scale).clamp(-full_scale, full_scale);
-        (if self == Self::Nearest { steps.round_ties_even() } else { steps }) as i16
+        (if self == Self::Nearest {
+            steps.round_ties_even()
+        } else {
+            steps
+        }) as i16
     }
 }
 

@@ -1,49 +1,11 @@
 //! One reader for every format, chosen by content.
 
+use super::input::Input;
 use super::{Format, compressed, wav};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io;
 use std::path::Path;
-
-/// A byte stream that can look ahead, since a pipe cannot seek.
-pub(super) struct Input {
-    ahead: Cursor<Vec<u8>>,
-    stream: Box<dyn Read + Send + Sync>,
-    /// The bytes still to come, if that is known.
-    pub remaining: Option<u64>,
-}
-
-impl Input {
-    pub fn new(stream: impl Read + Send + Sync + 'static, length: Option<u64>) -> Self {
-        Self { ahead: Cursor::default(), stream: Box::new(stream), remaining: length }
-    }
-
-    /// The next `count` bytes, or fewer at the end, without consuming them.
-    pub fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
-        let consumed = self.ahead.position() as usize;
-        self.ahead.set_position(0);
-        let ahead = self.ahead.get_mut();
-        ahead.drain(..consumed);
-        self.stream.by_ref().take(count.saturating_sub(ahead.len()) as u64).read_to_end(ahead)?;
-        Ok(&ahead[..count.min(ahead.len())])
-    }
-
-    pub fn skip(&mut self, count: u64) -> io::Result<u64> {
-        io::copy(&mut self.take(count), &mut io::sink())
-    }
-}
-
-impl Read for Input {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = match self.ahead.read(buffer)? {
-            0 => self.stream.read(buffer)?,
-            count => count,
-        };
-        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(count as u64));
-        Ok(count)
-    }
-}
 
 enum Decoder {
     Wav(wav::Decoder),
@@ -71,8 +33,15 @@ impl Reader {
         }
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let kind = file.metadata()?;
-        ensure!(!kind.is_dir(), "{} is a folder, not an audio file", path.display());
-        Self::from_input(&path.display().to_string(), Input::new(file, kind.is_file().then_some(kind.len())))
+        ensure!(
+            !kind.is_dir(),
+            "{} is a folder, not an audio file",
+            path.display()
+        );
+        Self::from_input(
+            &path.display().to_string(),
+            Input::new(file, kind.is_file().then_some(kind.len())),
+        )
     }
 
     pub(super) fn from_input(name: &str, input: Input) -> Result<Self> {
@@ -81,7 +50,9 @@ impl Reader {
             Decoder::Wav(decoder) => decoder.expected_frames(),
             Decoder::Compressed(decoder) => decoder.declared_frames,
         };
-        format.check_length(expected_frames.unwrap_or(0)).with_context(|| format!("cannot read {name}"))?;
+        format
+            .check_length(expected_frames.unwrap_or(0))
+            .with_context(|| format!("cannot read {name}"))?;
         Ok(Self {
             name: name.into(),
             format,
@@ -96,8 +67,11 @@ impl Reader {
     /// The next run of whole frames, or None at the end.
     pub fn next_piece(&mut self) -> Result<Option<&mut [f32]>> {
         let known_warnings = self.warnings.len();
-        self.fill().with_context(|| format!("cannot read {}", self.name))?;
-        self.warnings[known_warnings..].iter().for_each(|warning| log::warn!("{}: {warning}", self.name));
+        self.fill()
+            .with_context(|| format!("cannot read {}", self.name))?;
+        self.warnings[known_warnings..]
+            .iter()
+            .for_each(|warning| log::warn!("{}: {warning}", self.name));
         Ok(Some(&mut self.piece[..]).filter(|piece| !piece.is_empty()))
     }
 
@@ -107,13 +81,14 @@ impl Reader {
             Decoder::Compressed(decoder) => decoder.read(&mut self.piece, &mut self.warnings)?,
         }
         let Format { rate, channels } = self.format;
-        // The fold has no early exit, so the usual case is one vectorised pass.
-        if !self.piece.iter().fold(true, |finite, sample| finite & sample.is_finite())
-            && let Some(at) = self.piece.iter().position(|sample| !sample.is_finite())
-        {
+        if let Some(at) = super::first_non_finite(&self.piece) {
             let frame = self.frames_read + (at / channels) as u64;
             let seconds = frame as f64 / f64::from(rate);
-            bail!("frame {frame} ({seconds:.6} s), channel {} is {}", at % channels, self.piece[at]);
+            bail!(
+                "frame {frame} ({seconds:.6} s), channel {} is {}",
+                at % channels,
+                self.piece[at]
+            );
         }
         self.frames_read += (self.piece.len() / channels) as u64;
         ensure!(self.frames_read > 0, "it holds no audio");
@@ -124,14 +99,20 @@ impl Reader {
 fn detect(mut input: Input) -> Result<(Decoder, Format)> {
     // Taggers put an ID3 block in front of any format.
     while let &[b'I', b'D', b'3', _, _, flags, a, b, c, d] = input.peek(10)? {
-        let size = [a, b, c, d].into_iter().fold(0, |size, byte| size << 7 | u64::from(byte & 0x7F));
+        let size = [a, b, c, d]
+            .into_iter()
+            .fold(0, |size, byte| size << 7 | u64::from(byte & 0x7F));
         input.skip(size + if flags & 0x10 == 0 { 10 } else { 20 })?;
     }
     let start = input.peek(4)?;
     ensure!(!start.is_empty(), "it is empty");
-    if matches!(start, b"RIFF" | b"RIFX" | b"RF64" | b"BW64" | b"riff" | b"FORM") {
+    if matches!(
+        start,
+        b"RIFF" | b"RIFX" | b"RF64" | b"BW64" | b"riff" | b"FORM"
+    ) {
         wav::Decoder::open(input).map(|(decoder, format)| (Decoder::Wav(decoder), format))
     } else {
-        compressed::Decoder::open(input).map(|(decoder, format)| (Decoder::Compressed(decoder), format))
+        compressed::Decoder::open(input)
+            .map(|(decoder, format)| (Decoder::Compressed(decoder), format))
     }
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 const MOST_RIFF_BYTES: u64 = u32::MAX as u64 - 128;
 const DS64_AT: usize = 12;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum SampleFormat {
     #[default]
     S16,
@@ -46,22 +46,34 @@ pub(super) struct Header {
 
 impl Header {
     pub fn new(format: Format, samples: SampleFormat, expected_frames: u64) -> Self {
-        let sample_format =
-            if samples == SampleFormat::F32 { hound::SampleFormat::Float } else { hound::SampleFormat::Int };
+        let sample_format = if samples == SampleFormat::F32 {
+            hound::SampleFormat::Float
+        } else {
+            hound::SampleFormat::Int
+        };
         let spec = hound::WavSpec {
             channels: format.channels as u16,
             sample_rate: format.rate,
             bits_per_sample: 8 * samples.bytes() as u16,
             sample_format,
         };
-        let (mut bytes, frame_bytes) =
-            (spec.into_header_for_infinite_file(), (format.channels * samples.bytes()) as u64);
+        let (mut bytes, frame_bytes) = (
+            spec.into_header_for_infinite_file(),
+            (format.channels * samples.bytes()) as u64,
+        );
         let is_rf64 = expected_frames.saturating_mul(frame_bytes) > MOST_RIFF_BYTES;
         if is_rf64 {
             bytes[..4].copy_from_slice(b"RF64");
-            bytes.splice(DS64_AT..DS64_AT, [&b"ds64"[..], &28u32.to_le_bytes(), &[0; 28]].concat());
+            bytes.splice(
+                DS64_AT..DS64_AT,
+                [&b"ds64"[..], &28u32.to_le_bytes(), &[0; 28]].concat(),
+            );
         }
-        Self { bytes, frame_bytes, is_rf64 }
+        Self {
+            bytes,
+            frame_bytes,
+            is_rf64,
+        }
     }
 
     pub fn holds(&self, data_bytes: u64) -> bool {
@@ -69,9 +81,13 @@ impl Header {
     }
 
     pub fn fill(&mut self, data_bytes: u64) {
-        let (end, riff_bytes) = (self.bytes.len(), self.bytes.len() as u64 - 8 + data_bytes.next_multiple_of(2));
+        let (end, riff_bytes) = (
+            self.bytes.len(),
+            self.bytes.len() as u64 - 8 + data_bytes.next_multiple_of(2),
+        );
         if self.is_rf64 {
-            let sizes = [riff_bytes, data_bytes, data_bytes / self.frame_bytes].map(u64::to_le_bytes);
+            let sizes =
+                [riff_bytes, data_bytes, data_bytes / self.frame_bytes].map(u64::to_le_bytes);
             self.bytes[DS64_AT + 8..][..24].copy_from_slice(sizes.as_flattened());
         } else {
             self.bytes[4..8].copy_from_slice(&(riff_bytes as u32).to_le_bytes());
@@ -83,17 +99,35 @@ impl Header {
 impl WavWriter {
     /// `-` is standard output, where the length stays unknown. A file that is expected to pass
     /// 4 GiB is RF64.
-    pub fn create(path: &Path, format: Format, samples: SampleFormat, expected_frames: Option<u64>) -> Result<Self> {
-        let file = (path != Path::new("-")).then(|| AtomicFile::create(path)).transpose()?;
-        let header = Header::new(format, samples, expected_frames.filter(|_| file.is_some()).unwrap_or(0));
-        let writer = Self { file, path: path.into(), header, data_bytes: 0 };
+    pub fn create(
+        path: &Path,
+        format: Format,
+        samples: SampleFormat,
+        expected_frames: Option<u64>,
+    ) -> Result<Self> {
+        let file = (path != Path::new("-"))
+            .then(|| AtomicFile::create(path))
+            .transpose()?;
+        let header = Header::new(
+            format,
+            samples,
+            expected_frames.filter(|_| file.is_some()).unwrap_or(0),
+        );
+        let writer = Self {
+            file,
+            path: path.into(),
+            header,
+            data_bytes: 0,
+        };
         writer.put(&writer.header.bytes).map(|()| writer)
     }
 
     fn put(&self, bytes: &[u8]) -> Result<()> {
         let written = match &self.file {
             Some(out) => out.file().write_all(bytes),
-            None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+            None => io::stdout()
+                .write_all(bytes)
+                .and_then(|()| io::stdout().flush()),
         };
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
@@ -115,7 +149,9 @@ impl WavWriter {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let Some(out) = self.file.take() else { return Ok(()) };
+        let Some(out) = self.file.take() else {
+            return Ok(());
+        };
         self.header.fill(self.data_bytes);
         out.file().write_all(&[0][..self.data_bytes as usize % 2])?;
         out.file().write_all_at(&self.header.bytes, 0)?;

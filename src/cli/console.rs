@@ -1,15 +1,21 @@
 //! The terminal: results on standard output, progress and errors on standard error.
 
 use crate::progress;
+use crate::report::Status;
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+/// Between two lines of progress, where there is no terminal to redraw.
+const PAUSE: Duration = Duration::from_secs(5);
+
 /// Prints a result. A closed pipe is the reader's choice, and changes no exit code.
-pub fn print(text: &str) -> anyhow::Result<()> {
+pub fn print(text: &str) -> Result<()> {
     log::logger().flush();
-    match io::stdout().lock().write_all(format!("{}\n", text.trim_end()).as_bytes()) {
+    match writeln!(anstream::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
         }
@@ -17,80 +23,138 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&serde_json::to_string_pretty(value)?)
 }
 
 /// Prints lines that may hold names from a file, which must not steer the terminal.
-pub fn print_lines(lines: &[String]) -> anyhow::Result<()> {
-    let mut text = printable(&lines.join("\n"));
-    if io::stdout().is_terminal() && crate::files::env_path("NO_COLOR").is_none() {
-        text = text.replace("PASS ", "\x1b[32mPASS\x1b[0m ").replace("FAIL ", "\x1b[1;31mFAIL\x1b[0m ");
+pub fn print_lines(lines: &[String]) -> Result<()> {
+    let colours = [(Status::Pass, "32"), (Status::Fail, "1;31")];
+    let coloured = |text: String, (status, colour)| {
+        text.replace(
+            &format!("{status} "),
+            &format!("\x1b[{colour}m{status}\x1b[0m "),
+        )
+    };
+    print(
+        &colours
+            .into_iter()
+            .fold(printable(&lines.join("\n")), coloured),
+    )
+}
+
+/// The same, but on standard error while standard output carries data.
+pub fn print_beside_data(lines: &[String], is_stdout_taken: bool) -> Result<()> {
+    if !is_stdout_taken {
+        return print_lines(lines);
     }
-    print(&text)
+    log::info!("{}", lines.join("\n"));
+    Ok(())
 }
 
 fn printable(text: &str) -> String {
-    text.chars()
-        .map(|letter| if letter.is_control() && letter != '\n' { char::REPLACEMENT_CHARACTER } else { letter })
+    text.replace(
+        |letter: char| letter.is_control() && letter != '\n',
+        "\u{FFFD}",
+    )
+}
+
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).add_rows(
+        rows.into_iter()
+            .map(|row| row.map(|cell| cell.replace('\n', " "))),
+    );
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
+    table
+        .lines()
+        .map(|line| line.trim_end().to_owned())
         .collect()
 }
 
-/// Pads each column to its widest cell.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
-    let rows: Vec<[String; N]> = rows.into_iter().collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:<0$}", width.min(200))).collect::<Vec<_>>().join("  ")
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
-}
-
-pub fn mebibytes(bytes: Option<u64>) -> String {
-    bytes.map_or("-".into(), |bytes| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)))
+pub fn size(bytes: Option<u64>) -> String {
+    bytes.map_or("-".into(), |bytes| {
+        bytesize::ByteSize(bytes).display().iec().to_string()
+    })
 }
 
 struct Console {
-    is_terminal: bool,
-    /// When something was last printed, and whether that was a status line to overwrite.
-    last: Mutex<(Instant, bool)>,
+    lines: env_logger::Logger,
+    /// The bar that is showing, and when a line was last printed.
+    state: Mutex<(Option<ProgressBar>, Instant)>,
 }
 
 pub fn start(level: LevelFilter) {
-    let console = Console { is_terminal: io::stderr().is_terminal(), last: Mutex::new((Instant::now(), false)) };
-    if log::set_logger(Box::leak(Box::new(console))).is_ok() {
+    let mut lines = env_logger::Builder::new();
+    lines
+        .filter_module(env!("CARGO_CRATE_NAME"), level)
+        .format(|out, record| {
+            let prefix = match record.level() {
+                Level::Error => "error: ",
+                Level::Warn if record.target() != progress::NOTICE => "warning: ",
+                _ => "",
+            };
+            let steps = steps_of(record).map_or(String::new(), |[done, total]| {
+                format!(": {done} of {total}")
+            });
+            writeln!(
+                out,
+                "{prefix}{}{steps}",
+                printable(&record.args().to_string())
+            )
+        });
+    if log::set_boxed_logger(Box::new(Console {
+        lines: lines.build(),
+        state: Mutex::new((None, Instant::now())),
+    }))
+    .is_ok()
+    {
         log::set_max_level(level);
     }
 }
 
+fn steps_of(record: &Record) -> Option<[u64; 2]> {
+    let [done, total] = ["done", "total"].map(|key| record.key_values().get(key.into())?.to_u64());
+    Some([done?, total?])
+}
+
+fn new_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("  {bar:24} {pos}/{len} {elapsed} {wide_msg}");
+    ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
 impl Log for Console {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+        self.lines.enabled(metadata)
     }
 
     fn log(&self, record: &Record) {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_status = record.target() == progress::STATUS;
-        let pause = Duration::from_millis(if self.is_terminal { 100 } else { 5000 });
-        if !self.enabled(record.metadata()) || is_status && last.0.elapsed() < pause {
-            return;
+        let (bar, last_line) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        match steps_of(record) {
+            _ if !self.enabled(record.metadata()) => {}
+            Some([done, total]) if io::stderr().is_terminal() => {
+                let bar = bar.get_or_insert_with(new_bar);
+                bar.set_length(total);
+                bar.set_position(done);
+                bar.set_message(printable(&record.args().to_string()));
+            }
+            Some(_) if last_line.elapsed() < PAUSE => {}
+            _ => {
+                bar.take().inspect(ProgressBar::finish_and_clear);
+                self.lines.log(record);
+                *last_line = Instant::now();
+            }
         }
-        let mut text = printable(&record.args().to_string());
-        text = match record.level() {
-            _ if is_status && self.is_terminal => format!("  {}", text.chars().take(76).collect::<String>()),
-            _ if is_status => format!("  {text}\n"),
-            Level::Error => format!("error: {text}\n"),
-            Level::Warn if record.target() != progress::NOTICE => format!("warning: {text}\n"),
-            _ => text + "\n",
-        };
-        let _ = write!(io::stderr(), "{}{text}", if last.1 { "\r\x1b[K" } else { "" });
-        *last = (Instant::now(), is_status && self.is_terminal);
     }
 
     fn flush(&self) {
-        if std::mem::take(&mut self.last.lock().unwrap_or_else(PoisonError::into_inner).1) {
-            let _ = write!(io::stderr(), "\r\x1b[K");
-        }
+        self.state
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .take()
+            .inspect(ProgressBar::finish_and_clear);
     }
 }

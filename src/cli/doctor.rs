@@ -1,9 +1,11 @@
 //! `engine-build doctor`.
 
 use super::console;
-use crate::runtime::native::{self, HEADERS_CRATE, HEADERS_VERSION, Native, ONNX_RUNTIME, Wheel, tools};
-use crate::runtime::tensorrt::{Installation, TensorRt, Version, rtx_wheel};
-use crate::runtime::{cpu, gpu};
+use crate::backend::native::{
+    self, HEADERS_CRATE, HEADERS_VERSION, Native, ONNX_RUNTIME, Wheel, tools,
+};
+use crate::backend::tensorrt::{Installation, TensorRt, Version, rtx_wheel};
+use crate::backend::{cpu, driver};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
@@ -28,11 +30,21 @@ struct Finding {
 }
 
 fn finding(name: &'static str, found: Result<String>) -> Finding {
-    Finding { name, present: found.is_ok(), detail: found.unwrap_or_else(|error| format!("{error:#}")) }
+    Finding {
+        name,
+        present: found.is_ok(),
+        detail: found.unwrap_or_else(|error| format!("{error:#}")),
+    }
 }
 
 fn not_yet(wheel: &Wheel) -> anyhow::Error {
-    let Wheel { package, version, megabytes, licence, .. } = wheel;
+    let Wheel {
+        package,
+        version,
+        megabytes,
+        licence,
+        ..
+    } = wheel;
     anyhow::anyhow!(
         "first use, or `engine-build doctor --install`, gets the wheel {package} {version}: {megabytes} MB, under {licence}"
     )
@@ -44,9 +56,19 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
         TensorRt::load(native)?;
     }
     // Looking must not download.
-    let native = &Native { offline: true, ..native.clone() };
-    let has_onnx_runtime = crate::files::env_path("ORT_DYLIB_PATH").is_some() || ONNX_RUNTIME.installed().is_some();
-    let onnx_runtime = || Ok(format!("{} at {}", cpu::version(native)?, native.onnx_runtime()?.display()));
+    let native = &Native {
+        offline: true,
+        ..native.clone()
+    };
+    let has_onnx_runtime =
+        crate::files::env_path("ORT_DYLIB_PATH").is_some() || ONNX_RUNTIME.installed().is_some();
+    let onnx_runtime = || {
+        Ok(format!(
+            "{} at {}",
+            cpu::version(native)?,
+            native.onnx_runtime()?.display()
+        ))
+    };
     let installation = match Installation::of_user(native) {
         Ok(None) if rtx_wheel(native).installed().is_none() => Err(not_yet(rtx_wheel(native))),
         Ok(Some(own)) => Ok(own),
@@ -54,32 +76,57 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
         Err(error) => Err(error),
     };
     let headers = match &installation {
-        Ok(installation) => installation.headers(native).map(|folder| folder.display().to_string()),
+        Ok(installation) => installation
+            .headers(native)
+            .map(|folder| folder.display().to_string()),
         Err(_) => Err(anyhow::anyhow!(
             "for TensorRT-RTX, first use gets them from the crate {HEADERS_CRATE} {HEADERS_VERSION}: 1 MB, under the Apache-2.0 licence"
         )),
     };
     let upstream = match &installation {
-        Ok(found) if found.version == Version::UPSTREAM => Ok("plans built here have its TensorRT version".into()),
+        Ok(found) if found.version == Version::UPSTREAM => {
+            Ok("plans built here have its TensorRT version".into())
+        }
         _ => Err(anyhow::anyhow!(
             "it loads only plans from {}: on a GPU machine, `pip install tensorrt==10.15.1.29` in the active virtual environment, or pass --tensorrt DIR",
             Version::UPSTREAM
         )),
     };
     let describe = |found: Installation| {
-        let limit = if found.can_build() { "" } else { "; it cannot build without a GPU" };
-        format!("{} at {} (from {}){limit}", found.version, found.library.display(), found.origin)
+        let limit = if found.can_build() {
+            ""
+        } else {
+            "; it cannot build without a GPU"
+        };
+        format!(
+            "{} at {} (from {}){limit}",
+            found.version,
+            found.library.display(),
+            found.origin
+        )
     };
-    let gpu = gpu::find().map_err(|reason| {
-        anyhow::anyhow!("{reason}; engines are built but not executed, and the checks run on the CPU")
+    let gpu = driver::find().map_err(|reason| {
+        anyhow::anyhow!(
+            "{reason}; engines are built but not executed, and the checks run on the CPU"
+        )
     });
     let mut findings = vec![
-        finding("cache", native::cache().map(|folder| folder.display().to_string())),
-        finding("ONNX Runtime", if has_onnx_runtime { onnx_runtime() } else { Err(not_yet(&ONNX_RUNTIME)) }),
+        finding(
+            "cache",
+            native::cache().map(|folder| folder.display().to_string()),
+        ),
+        finding(
+            "ONNX Runtime",
+            if has_onnx_runtime {
+                onnx_runtime()
+            } else {
+                Err(not_yet(&ONNX_RUNTIME))
+            },
+        ),
         finding("TensorRT", installation.map(describe)),
         finding("TensorRT headers", headers),
         finding("Stable Audio 3 runtime", upstream),
-        finding("GPU", gpu.map(|gpu| format!("{} (SM {}, CUDA {})", gpu.name, gpu.sm, gpu.cuda_major))),
+        finding("GPU", gpu.map(|gpu| gpu.to_string())),
     ];
     findings.extend(
         [tools::COMPILER, tools::PIP, tools::CARGO]
@@ -88,7 +135,12 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
     if arguments.json {
         return console::print_json(&serde_json::json!({ "format": 1, "findings": findings }));
     }
-    let row =
-        |finding: Finding| [if finding.present { "ok" } else { "missing" }.into(), finding.name.into(), finding.detail];
+    let row = |finding: Finding| {
+        [
+            if finding.present { "ok" } else { "missing" }.into(),
+            finding.name.into(),
+            finding.detail,
+        ]
+    };
     console::print_lines(&console::table(findings.into_iter().map(row)))
 }

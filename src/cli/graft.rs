@@ -2,15 +2,15 @@
 
 use super::console;
 use super::options::Limiter;
+use crate::artifacts::MOST_LATENTS;
 use crate::files::Stamp;
 use crate::limiter::DEFAULT_RATE;
 use crate::onnx::{Changes, DataType, Dim, Model};
-use crate::passes::cut::{self, Splice};
+use crate::passes::cut;
 use crate::passes::record::Mode;
 use crate::passes::tuning::{self, Tuning};
 use crate::passes::{dither, graft, lower, taps};
-use crate::pipeline::sources::Pin;
-use crate::runtime::codec::MOST_LATENTS;
+use crate::pipeline::Pin;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::collections::BTreeMap;
@@ -44,7 +44,9 @@ pub struct Rewrite {
 impl Rewrite {
     /// Loads, applies the passes and `edit`, and saves. `edit` returns lines to print.
     pub fn run(&self, edit: impl FnOnce(&mut Model) -> Result<Vec<String>>) -> Result<()> {
-        self.sha256.iter().try_for_each(|pin| pin.check(&self.input, &Stamp::of(&self.input, [])?))?;
+        self.sha256
+            .iter()
+            .try_for_each(|pin| pin.check(&self.input, &Stamp::of(&self.input, [])?))?;
         let mut model = Model::load(&self.input)?;
         model.refuse_side_file(&self.out)?;
         let mut lines = Vec::new();
@@ -59,12 +61,17 @@ impl Rewrite {
             lines.extend(edit(&mut model)?);
             // After the edit, since a change of precision would widen the attention again.
             if tuning == Some(Tuning::Fast) {
-                lines.extend(describe("lower", &tuning::apply(&mut model, Tuning::Fast, MOST_LATENTS as u64)?));
+                lines.extend(describe(
+                    "lower",
+                    &tuning::apply(&mut model, Tuning::Fast, MOST_LATENTS as u64)?,
+                ));
             }
             lines.extend(tuning.map(|tuning| format!("tuning: {tuning}")));
             if !self.tap.is_empty() {
                 lines.extend(
-                    taps::add(&mut model, &self.tap)?.iter().map(|name| format!("tap: added the output {name:?}")),
+                    taps::add(&mut model, &self.tap)?
+                        .iter()
+                        .map(|name| format!("tap: added the output {name:?}")),
                 );
             }
             anyhow::Ok(())
@@ -104,7 +111,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { rewrite, noclip, probe, pcm, output, time_axis, sample_rate, limiter } = arguments;
+    let Arguments {
+        rewrite,
+        noclip,
+        probe,
+        pcm,
+        output,
+        time_axis,
+        sample_rate,
+        limiter,
+    } = arguments;
     let options = graft::Options {
         noclip: *noclip,
         pcm: *pcm,
@@ -118,31 +134,46 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         "--ceiling does not apply to --limiter, whose graph has its own"
     );
     if ceiling_is_given && options.ceiling_input {
-        log::warn!("--ceiling is not stored with --ceiling-input; the caller supplies it at run time");
+        log::warn!(
+            "--ceiling is not stored with --ceiling-input; the caller supplies it at run time"
+        );
     }
+    crate::files::refuse_overwriting(&[&rewrite.out], options.source_paths())?;
     rewrite.run(|model| {
-        let mut twin = model.clone();
-        let grafted = graft::apply(model, &options)?;
-        if *probe {
-            graft::apply(&mut twin, &graft::Options { noclip: true, ..options.clone() })?;
-            cut::probe(model, &Splice::find(model, &twin)?)?;
-        }
+        let grafted = if *probe {
+            cut::graft_with_probe(model, &options)
+        } else {
+            graft::apply(model, &options)
+        }?;
         let limiter = match grafted.record.mode {
             Mode::Noclip => "none".into(),
             Mode::Custom => "your graph".into(),
             Mode::Limiter if options.ceiling_input => {
                 format!("reference, ceiling from `limiter_ceiling`, {sample_rate} Hz")
             }
-            Mode::Limiter => format!("reference, ceiling {}, {sample_rate} Hz", options.params.ceiling),
+            Mode::Limiter => format!(
+                "reference, ceiling {}, {sample_rate} Hz",
+                options.params.ceiling
+            ),
         };
-        let (output, shape) = (&grafted.output, grafted.output.dims().map_or(String::new(), |dims| Dim::list(&dims)));
+        let (output, shape) = (
+            &grafted.output,
+            grafted
+                .output
+                .dims()
+                .map_or(String::new(), |dims| Dim::list(&dims)),
+        );
         let mut lines = vec![
             format!("splice point: {:?}", grafted.record.splice),
             format!("tail found: {}", grafted.tail_form),
             format!("limiter: {limiter}"),
         ];
         lines.extend(describe("graft", &grafted.changes));
-        lines.push(format!("output: {:?} {} {shape}", output.name(), output.element_type().unwrap_or(DataType::F32)));
+        lines.push(format!(
+            "output: {:?} {} {shape}",
+            output.name(),
+            output.element_type().unwrap_or(DataType::F32)
+        ));
         Ok(lines)
     })
 }
@@ -151,13 +182,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 pub fn describe(pass: &str, changes: &Changes) -> Vec<String> {
     let list = |labels: &[String]| {
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-        labels.iter().for_each(|label| *counts.entry(label.split(' ').next().unwrap_or_default()).or_default() += 1);
-        let by_operator: Vec<String> = counts.iter().map(|(operator, count)| format!("{count} {operator}")).collect();
+        labels.iter().for_each(|label| {
+            *counts
+                .entry(label.split(' ').next().unwrap_or_default())
+                .or_default() += 1
+        });
+        let by_operator: Vec<String> = counts
+            .iter()
+            .map(|(operator, count)| format!("{count} {operator}"))
+            .collect();
         match labels.len() {
             0 => "nothing".into(),
             1..=4 => labels.join(", "),
             count => format!("{count} nodes ({})", by_operator.join(", ")),
         }
     };
-    vec![format!("{pass}: removed {}", list(&changes.removed)), format!("{pass}: added {}", list(&changes.added))]
+    vec![
+        format!("{pass}: removed {}", list(&changes.removed)),
+        format!("{pass}: added {}", list(&changes.added)),
+    ]
 }

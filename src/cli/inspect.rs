@@ -1,13 +1,13 @@
 //! `engine-build inspect`.
 
 use super::console::{self, table};
+use crate::artifacts::recipe::Recipe;
+use crate::backend::profile::Shapes;
 use crate::files::Stamp;
 use crate::inspect::spec::{BindingSpec, ModelSpec};
 use crate::inspect::summary::{Graft, Summary};
 use crate::onnx::{Dim, Model};
 use crate::passes::record::Mode;
-use crate::pipeline::recipe::Recipe;
-use crate::runtime::profile::Shapes;
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -36,14 +36,29 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
-    let file = arguments.hash.then(|| Stamp::of(&arguments.model, [])).transpose()?;
-    let recipes = arguments.recipe.as_ref().map_or_else(Recipe::built_in, |path| Ok(vec![Recipe::load(path)?]))?;
+    let file = arguments
+        .hash
+        .then(|| Stamp::of(&arguments.model, []))
+        .transpose()?;
+    let recipes = arguments
+        .recipe
+        .as_ref()
+        .map_or_else(Recipe::built_in, |path| Ok(vec![Recipe::load(path)?]))?;
     let fitting = Recipe::describing(&recipes, &model.graph);
     let given = Shapes::merged(&arguments.shape);
-    let spec = ModelSpec::new(&model, &given, fitting.map(|(_, _, part)| &part.contract), file.as_ref())?;
+    let spec = ModelSpec::new(
+        &model,
+        &given,
+        fitting.map(|(_, _, part)| &part.contract),
+        file.as_ref(),
+    )?;
     let recipe = fitting.map(|(recipe, kind, _)| format!("{} {}oder", recipe.name, kind.prefix()));
     let summary = Summary::new(&model, spec, recipe, arguments.output.as_deref());
-    if arguments.json { console::print_json(&summary) } else { console::print_lines(&lines(&summary)) }
+    if arguments.json {
+        console::print_json(&summary)
+    } else {
+        console::print_lines(&lines(&summary))
+    }
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -55,16 +70,30 @@ fn binding(binding: &BindingSpec) -> String {
     let sizes = binding.shape.as_ref().map(|shape| {
         let dims: Vec<Dim> = shape
             .iter()
-            .zip(declared.cloned().chain(std::iter::repeat(Dim::Open(String::new()))))
+            .zip(
+                declared
+                    .cloned()
+                    .chain(std::iter::repeat(Dim::Open(String::new()))),
+            )
             .map(|(size, dim)| size.map_or(dim, Dim::Fixed))
             .collect();
         Dim::list(&dims)
     });
-    format!("{:?} {} {}, {} bytes", binding.name, binding.data_type, or_unknown(sizes), or_unknown(binding.bytes))
+    format!(
+        "{:?} {} {}, {} bytes",
+        binding.name,
+        binding.data_type,
+        or_unknown(sizes),
+        or_unknown(binding.bytes)
+    )
 }
 
 fn graft(graft: &Graft) -> String {
-    let ceiling = if graft.ceiling_input { "taken at run time".into() } else { or_unknown(graft.ceiling) };
+    let ceiling = if graft.ceiling_input {
+        "taken at run time".into()
+    } else {
+        or_unknown(graft.ceiling)
+    };
     match graft.record.as_ref().map(|record| record.mode) {
         Some(Mode::Noclip) => "yes: noclip".into(),
         Some(Mode::Limiter) => format!("yes: the reference limiter, ceiling {ceiling}"),
@@ -74,10 +103,19 @@ fn graft(graft: &Graft) -> String {
 }
 
 fn lines(summary: &Summary) -> Vec<String> {
-    let Summary { spec, tail, structure, .. } = summary;
+    let Summary {
+        spec,
+        tail,
+        structure,
+        ..
+    } = summary;
     let mut rows: Vec<[String; 2]> = Vec::new();
     let mut add = |title: &str, values: Vec<String>, empty: Option<&str>| {
-        let values = if values.is_empty() { empty.into_iter().map(String::from).collect() } else { values };
+        let values = if values.is_empty() {
+            empty.into_iter().map(String::from).collect()
+        } else {
+            values
+        };
         rows.extend(
             values
                 .into_iter()
@@ -87,28 +125,50 @@ fn lines(summary: &Summary) -> Vec<String> {
     };
     add(
         "model",
-        vec![format!("{} nodes, IR version {}, made by {:?}", summary.nodes, summary.ir_version, summary.producer)],
+        vec![format!(
+            "{} nodes, IR version {}, made by {:?}",
+            summary.nodes, summary.ir_version, summary.producer
+        )],
         None,
     );
     add(
         "sha256",
-        spec.sha256.iter().map(|sha256| format!("{sha256} ({} bytes)", or_unknown(spec.bytes))).collect(),
+        spec.sha256
+            .iter()
+            .map(|sha256| format!("{sha256} ({} bytes)", or_unknown(spec.bytes)))
+            .collect(),
         None,
     );
     add("side files", summary.side_files.clone(), None);
     add(
         "opsets",
         vec![
-            summary.opsets.iter().map(|(domain, version)| format!("{domain} {version}")).collect::<Vec<_>>().join(", "),
+            summary
+                .opsets
+                .iter()
+                .map(|(domain, version)| format!("{domain} {version}"))
+                .collect::<Vec<_>>()
+                .join(", "),
         ],
         None,
     );
-    add("fits recipe", summary.recipe.iter().cloned().collect(), None);
-    add("inputs", spec.inputs.iter().map(binding).collect(), Some("none"));
+    add(
+        "fits recipe",
+        summary.recipe.iter().cloned().collect(),
+        None,
+    );
+    add(
+        "inputs",
+        spec.inputs.iter().map(binding).collect(),
+        Some("none"),
+    );
     add("outputs", spec.outputs.iter().map(binding).collect(), None);
     add(
         "state",
-        spec.state_pairs.iter().map(|pair| format!("{:?} feeds {:?}", pair.output, pair.input)).collect(),
+        spec.state_pairs
+            .iter()
+            .map(|pair| format!("{:?} feeds {:?}", pair.output, pair.input))
+            .collect(),
         None,
     );
     let slices = spec.output_slices.iter().map(|slice| {
@@ -132,14 +192,33 @@ fn lines(summary: &Summary) -> Vec<String> {
         Some("none"),
     );
     let custom = summary.custom_operators.iter().map(|(name, found)| {
-        format!("{} {name} ({})", found.count, if found.can_be_lowered { "--lower rewrites it" } else { "no lowering" })
+        format!(
+            "{} {name} ({})",
+            found.count,
+            if found.can_be_lowered {
+                "--lower rewrites it"
+            } else {
+                "no lowering"
+            }
+        )
     });
     add("custom", custom.collect(), Some("none"));
     add("random", summary.random_operators.clone(), Some("none"));
-    let found =
-        tail.form.as_ref().zip(tail.splice.as_ref()).map(|(form, splice)| format!("{form}; splice point {splice:?}"));
-    add("tail", vec![found.unwrap_or_else(|| format!("none: {}", or_unknown(tail.reason.as_ref())))], None);
-    add("grafted", summary.grafted.iter().map(graft).collect(), Some("no"));
+    let found = tail
+        .form
+        .as_ref()
+        .zip(tail.splice.as_ref())
+        .map(|(form, splice)| format!("{form}; splice point {splice:?}"));
+    add(
+        "tail",
+        vec![found.unwrap_or_else(|| format!("none: {}", or_unknown(tail.reason.as_ref())))],
+        None,
+    );
+    add(
+        "grafted",
+        summary.grafted.iter().map(graft).collect(),
+        Some("no"),
+    );
     let blocks = structure.attention.map(|attention| {
         format!(
             "{} blocks, width {}, {} heads, {attention} attention",
@@ -148,6 +227,10 @@ fn lines(summary: &Summary) -> Vec<String> {
             or_unknown(structure.heads)
         )
     });
-    add("structure", blocks.into_iter().collect(), Some("no attention blocks"));
+    add(
+        "structure",
+        blocks.into_iter().collect(),
+        Some("no attention blocks"),
+    );
     table(rows)
 }

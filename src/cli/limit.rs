@@ -1,15 +1,15 @@
 //! `engine-build limit`.
 
+use super::codec::check_wav_output;
 use super::console::{self, table};
-use super::options::gain;
+use super::values::gain;
 use crate::audio::meter::Levels;
 use crate::audio::{Reader, SampleFormat};
 use crate::files;
 use crate::limiter::Ceiling;
-use crate::listen::limit::{self, Options, Quantiser};
-use anyhow::{Result, ensure};
+use crate::transcode::limit::{self, Options, Quantiser};
+use anyhow::Result;
 use clap::Args;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -39,18 +39,16 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, quiet: bool) -> Result<()> {
-    let Arguments { input, out, gain_db, ceiling, format, quantiser, json } = arguments;
-    let to_stdout = files::is_stdout(out);
-    ensure!(
-        !to_stdout || !std::io::stdout().is_terminal(),
-        "standard output is a terminal; redirect it, or name a file"
-    );
-    ensure!(!to_stdout || !json, "--json and the audio cannot both go to standard output");
-    let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    ensure!(
-        !["flac", "mp3", "ogg", "aif", "aiff", "w64"].contains(&extension.as_str()),
-        "the output is always WAV, so it cannot be named .{extension}"
-    );
+    let Arguments {
+        input,
+        out,
+        gain_db,
+        ceiling,
+        format,
+        quantiser,
+        json,
+    } = arguments;
+    check_wav_output(out, *json)?;
     let options = Options {
         gain_db: *gain_db,
         ceiling: *ceiling,
@@ -58,20 +56,22 @@ pub fn run(arguments: &Arguments, quiet: bool) -> Result<()> {
         quantiser: quantiser.unwrap_or_default(),
         metered: *json || !quiet,
     };
-    let Some(metering) = limit::run(Reader::open(input)?, out, options)? else { return Ok(()) };
+    let Some(metering) = limit::run(Reader::open(input)?, out, options)? else {
+        return Ok(());
+    };
     if *json {
         return console::print_json(&metering);
     }
     let mut lines = levels_table([("before", metering.before), ("after", metering.after)]);
     lines.push(metering.reduction.to_string());
-    if to_stdout {
-        log::info!("{}", lines.join("\n"));
-        return Ok(());
-    }
-    console::print_lines(&lines)
+    console::print_beside_data(&lines, files::is_stdout(out))
 }
 
 pub fn levels_table<'a>(rows: impl IntoIterator<Item = (&'a str, Levels)>) -> Vec<String> {
     let head = ["", "peak", "true peak", "loudness"].map(String::from);
-    table([head].into_iter().chain(rows.into_iter().map(|(name, levels)| levels.row(name))))
+    table(
+        [head]
+            .into_iter()
+            .chain(rows.into_iter().map(|(name, levels)| levels.row(name))),
+    )
 }

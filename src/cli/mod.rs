@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod codec;
 mod compare;
 mod console;
 mod doctor;
@@ -14,12 +15,14 @@ mod reporting;
 mod run;
 mod signals;
 mod transform;
+mod values;
 mod verify;
 mod weights;
 
+use crate::backend::native::Native;
+use crate::backend::tensorrt;
 use crate::panics;
-use crate::runtime::native::Native;
-use crate::runtime::tensorrt;
+use crate::report::Status;
 use anyhow::{Result, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -70,12 +73,16 @@ enum Command {
     Build(build::Arguments),
     /// Check an output folder, or any pair of limited and noclip decoders
     Verify(Box<verify::Arguments>),
+    /// Turn latents into a WAV
+    Decode(Box<codec::Decode>),
+    /// Turn an audio file into latents
+    Encode(Box<codec::Encode>),
     /// Measure latency, real-time factor and scratch memory
     Bench(bench::Arguments),
     /// Limit an audio file on the host, as the engine's tail would
     Limit(limit::Arguments),
     /// Run audio through a codec, and write WAVs and a listening page
-    Listen(listen::Arguments),
+    Listen(Box<listen::Arguments>),
     /// Describe a graph without running it
     Inspect(inspect::Arguments),
     /// Run two graphs, or one on two runners, and find where they part
@@ -104,13 +111,6 @@ impl Command {
     }
 }
 
-/// How a command that ran to its end came out.
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Passed,
-    Failed,
-}
-
 /// Runs the program on the process's arguments.
 pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
@@ -120,13 +120,17 @@ pub fn main() -> ExitCode {
         (_, true) => LevelFilter::Debug,
         _ => LevelFilter::Info,
     });
-    let run = || signals::install().and_then(|()| refuse_misplaced_options(&matches)).and_then(|()| dispatch(cli));
-    let outcome =
-        panics::catch(run).unwrap_or_else(|message| Err(anyhow!("internal error, please report it: {message}")));
+    let run = || {
+        signals::install()
+            .and_then(|()| refuse_misplaced_options(&matches))
+            .and_then(|()| dispatch(cli))
+    };
+    let outcome = panics::catch(run)
+        .unwrap_or_else(|message| Err(anyhow!("internal error, please report it: {message}")));
     log::logger().flush();
     match outcome {
-        Ok(Outcome::Passed) => ExitCode::SUCCESS,
-        Ok(Outcome::Failed) => ExitCode::from(1),
+        Ok(Status::Pass) => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::from(1),
         Err(error) => {
             log::error!("{error:#}");
             ExitCode::from(2)
@@ -134,9 +138,19 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
-    let native = Native { offline: global.offline, tensorrt: global.tensorrt, plugins: global.plugin };
-    let passed = |()| Outcome::Passed;
+fn dispatch(
+    Cli {
+        command,
+        pipeline,
+        global,
+    }: Cli,
+) -> Result<Status> {
+    let native = Native {
+        offline: global.offline,
+        tensorrt: global.tensorrt,
+        plugins: global.plugin,
+    };
+    let passed = |()| Status::Pass;
     if command.as_ref().is_none_or(Command::may_build) {
         restart_where_the_builder_finds_its_resources(&native)?;
     }
@@ -145,6 +159,8 @@ fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
         Some(Command::Graft(arguments)) => graft::run(&arguments).map(passed),
         Some(Command::Build(arguments)) => build::run(&arguments, native).map(passed),
         Some(Command::Verify(arguments)) => verify::run(&arguments, &native),
+        Some(Command::Decode(arguments)) => codec::decode(&arguments, &native).map(passed),
+        Some(Command::Encode(arguments)) => codec::encode(&arguments, &native).map(passed),
         Some(Command::Bench(arguments)) => bench::run(&arguments, &native).map(passed),
         Some(Command::Limit(arguments)) => limit::run(&arguments, global.quiet).map(passed),
         Some(Command::Listen(arguments)) => listen::run(&arguments, &native).map(passed),
@@ -163,12 +179,20 @@ fn dispatch(Cli { command, pipeline, global }: Cli) -> Result<Outcome> {
 
 /// A pipeline option in front of a command would otherwise be ignored without a word.
 fn refuse_misplaced_options(matches: &ArgMatches) -> Result<()> {
-    let (cli, given) =
-        (Cli::command(), |id: &clap::Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine));
-    let misplaced = cli.get_arguments().find(|argument| !argument.is_global_set() && given(argument.get_id()));
-    match matches.subcommand_name().zip(misplaced.and_then(|argument| argument.get_long())) {
+    let (cli, given) = (Cli::command(), |id: &clap::Id| {
+        matches.value_source(id.as_str()) == Some(ValueSource::CommandLine)
+    });
+    let misplaced = cli
+        .get_arguments()
+        .find(|argument| !argument.is_global_set() && given(argument.get_id()));
+    match matches
+        .subcommand_name()
+        .zip(misplaced.and_then(|argument| argument.get_long()))
+    {
         Some((command, flag)) => {
-            bail!("--{flag} stands before `{command}`, where it would have no effect; put the command first")
+            bail!(
+                "--{flag} stands before `{command}`, where it would have no effect; put the command first"
+            )
         }
         None => Ok(()),
     }
@@ -176,10 +200,21 @@ fn refuse_misplaced_options(matches: &ArgMatches) -> Result<()> {
 
 /// The loader reads `LD_LIBRARY_PATH` only as a process starts. Returns if all is well as it is.
 fn restart_where_the_builder_finds_its_resources(native: &Native) -> Result<()> {
-    let Some(folder) = tensorrt::unseen_resources(native) else { return Ok(()) };
+    let Some(folder) = tensorrt::unseen_resources(native) else {
+        return Ok(());
+    };
     let others = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-    let path = std::env::join_paths(others.iter().flat_map(std::env::split_paths).chain([folder]))?;
+    let path = std::env::join_paths(
+        others
+            .iter()
+            .flat_map(std::env::split_paths)
+            .chain([folder]),
+    )?;
     log::debug!("starting again with LD_LIBRARY_PATH={}", path.display());
     let mut program = std::process::Command::new(std::env::current_exe()?);
-    Err(program.args(std::env::args_os().skip(1)).env("LD_LIBRARY_PATH", path).exec().into())
+    Err(program
+        .args(std::env::args_os().skip(1))
+        .env("LD_LIBRARY_PATH", path)
+        .exec()
+        .into())
 }

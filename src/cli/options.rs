@@ -1,19 +1,22 @@
 //! Groups of options that several commands share.
 
+use super::values::{byte_size, compute_capability, gain};
+use crate::artifacts::recipe::Recipe;
 use crate::audio::Conversion;
 use crate::audio::quantise::Rounding;
-use crate::executor::{Backend, Executor};
-use crate::limiter::{Ceiling, LimiterParams};
+use crate::backend::native::Native;
+use crate::backend::profile::{Profile, Shapes};
+use crate::backend::tensorrt::BuildOptions;
+use crate::backend::{BackendChoice, Runtime};
+use crate::codec::Chunking;
+use crate::limiter::{Ceiling, DEFAULT_RATE, LimiterParams};
 use crate::onnx::Model;
 use crate::passes::graft;
-use crate::pipeline::engines::Builder;
-use crate::pipeline::sources::{Pin, Sources};
-use crate::runtime::codec::Chunking;
-use crate::runtime::native::Native;
-use crate::runtime::profile::Shapes;
-use crate::runtime::tensorrt::BuildOptions;
+use crate::passes::precision::Precision;
+use crate::passes::tuning::Tuning;
+use crate::pipeline::{Builder, Choices, Pin, Sources, Variant};
 use crate::verify::{Level, Selection};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::FalseyValueParser;
 use std::path::PathBuf;
@@ -35,15 +38,15 @@ pub struct Limiter {
     limiter: Option<PathBuf>,
 }
 
-pub fn rounding(no_round: bool) -> Rounding {
-    if no_round { Rounding::Truncate } else { Rounding::Nearest }
-}
-
 impl Limiter {
     pub fn options(&self, sample_rate: u32) -> Result<graft::Options> {
         Ok(graft::Options {
             params: LimiterParams::new(self.ceiling, sample_rate)?,
-            rounding: rounding(self.no_round),
+            rounding: if self.no_round {
+                Rounding::Truncate
+            } else {
+                Rounding::Nearest
+            },
             ceiling_input: self.ceiling_input,
             user_limiter: self.limiter.as_deref().map(Model::load).transpose()?,
             ..graft::Options::default()
@@ -54,9 +57,21 @@ impl Limiter {
 #[derive(Args)]
 #[command(next_help_heading = "Models")]
 pub struct Models {
+    /// demo, same-s, same-l, mimi or mimi-codes; in the pipeline also all, for both SAME codecs [default: demo]
+    #[arg(long, value_name = "NAME")]
+    pub variant: Option<String>,
+    /// A recipe of your own, in place of a variant
+    #[arg(long, value_name = "FILE.toml", conflicts_with = "variant")]
+    pub recipe: Option<PathBuf>,
+    /// The precision of the graphs and engines [default: the recipe's: fp16 for same-l, bf16 for same-s]
+    #[arg(long, value_enum)]
+    pub precision: Option<Precision>,
+    /// How SAME-L's attention is written [default: fast, and exact for fp32]
+    #[arg(long, value_enum)]
+    tuning: Option<Tuning>,
     /// A folder in the published layout, in place of a download from Hugging Face
     #[arg(long, value_name = "DIR")]
-    pub model_dir: Option<PathBuf>,
+    model_dir: Option<PathBuf>,
     /// The branch, tag or commit to download [default: main]
     #[arg(long, conflicts_with = "model_dir")]
     revision: Option<String>,
@@ -67,13 +82,44 @@ pub struct Models {
 
 impl Models {
     pub fn sources(&self, native: &Native) -> Sources {
-        Sources {
-            model_dir: self.model_dir.clone(),
-            revision: self.revision.clone(),
-            offline: native.offline,
-            pins: self.sha256.clone(),
-            ..Sources::default()
+        Sources::new(
+            self.model_dir.clone(),
+            self.revision.clone(),
+            native.offline,
+            self.sha256.clone(),
+        )
+    }
+
+    /// The recipe in a file, or else those of a variant.
+    pub fn recipes(&self) -> Result<Vec<Recipe>> {
+        ensure!(
+            self.model_dir.is_none() || self.variant.is_some() || self.recipe.is_some(),
+            "--model-dir needs --variant or --recipe; without one, the demo codec would run in place of your models"
+        );
+        match &self.recipe {
+            Some(path) => Ok(vec![Recipe::load(path)?]),
+            None => Recipe::named(self.variant.as_deref().unwrap_or("demo")),
         }
+    }
+
+    pub fn choices(&self, limiter: Option<&Limiter>, profiles: Vec<Profile>) -> Result<Choices> {
+        let graft = limiter
+            .map(|limiter| limiter.options(DEFAULT_RATE))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Choices {
+            precision: self.precision,
+            tuning: self.tuning,
+            graft,
+            profiles,
+        })
+    }
+
+    /// For a command that runs one codec.
+    pub fn one_variant(&self, limiter: Option<&Limiter>) -> Result<Variant> {
+        let mut recipes = self.recipes()?;
+        ensure!(recipes.len() == 1, "this command takes one variant");
+        Variant::new(recipes.remove(0), &self.choices(limiter, Vec::new())?)
     }
 }
 
@@ -115,26 +161,6 @@ pub struct Building {
     force: bool,
 }
 
-fn compute_capability(text: &str) -> Result<u32> {
-    text.trim()
-        .to_lowercase()
-        .trim_start_matches(['s', 'm', '_'])
-        .replace('.', "")
-        .parse()
-        .ok()
-        .context("expected a number such as 89")
-}
-
-fn byte_size(text: &str) -> Result<u64> {
-    let text = text.trim().to_uppercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let shift = [("B", 0), ("K", 10), ("", 20), ("M", 20), ("G", 30)].into_iter().find(|(name, _)| {
-        unit == *name || name.len() == 1 && [format!("{name}B"), format!("{name}IB")].contains(&unit.to_owned())
-    });
-    let bytes = number.trim().parse::<f64>().ok().zip(shift).map(|(number, (_, shift))| number * f64::from(1 << shift));
-    Ok(bytes.filter(|bytes| (0.0..1e15).contains(bytes)).context("expected a size such as 512M or 16G")? as u64)
-}
-
 impl Building {
     pub fn builder(&self, native: Native) -> Builder {
         let options = BuildOptions {
@@ -143,18 +169,34 @@ impl Building {
             optimization_level: self.optimization_level,
             max_aux_streams: self.max_aux_streams,
         };
-        Builder { native, sm: self.sm.clone(), options, timing_cache: self.timing_cache.clone(), force: self.force }
+        Builder {
+            native,
+            sm: self.sm.clone(),
+            options,
+            timing_cache: self.timing_cache.clone(),
+            force: self.force,
+        }
     }
 
-    /// Each profile's minimum, optimum and maximum. As in trtexec, an optimum alone fixes the shapes.
-    pub fn shapes(&self) -> Result<Vec<[Shapes; 3]>> {
+    /// As in trtexec, an optimum alone fixes the shapes.
+    pub fn profiles(&self) -> Result<Vec<Profile>> {
         let (min, opt, max) = (&self.min_shapes, &self.opt_shapes, &self.max_shapes);
-        let (min, max) = if min.is_empty() && max.is_empty() { (opt, opt) } else { (min, max) };
+        let (min, max) = if min.is_empty() && max.is_empty() {
+            (opt, opt)
+        } else {
+            (min, max)
+        };
         ensure!(
             min.len() == opt.len() && opt.len() == max.len(),
             "give --min-shapes, --opt-shapes and --max-shapes once each for every profile"
         );
-        Ok((0..opt.len()).map(|at| [&min[at], &opt[at], &max[at]].map(Shapes::clone)).collect())
+        Ok((0..opt.len())
+            .map(|at| Profile {
+                min: min[at].clone(),
+                opt: opt[at].clone(),
+                max: max[at].clone(),
+            })
+            .collect())
     }
 }
 
@@ -163,24 +205,38 @@ impl Building {
 pub struct Running {
     /// What runs the models
     #[arg(long, value_enum, default_value_t)]
-    pub backend: Backend,
+    backend: BackendChoice,
     /// Enqueue every call, without capturing a CUDA graph
     #[arg(long)]
-    pub no_cuda_graph: bool,
+    no_cuda_graph: bool,
 }
 
 impl Running {
-    pub fn executor(&self, native: &Native) -> Result<Executor> {
-        let mut executor = Executor::new(native, self.backend)?;
-        executor.cuda_graphs = !self.no_cuda_graph;
-        Ok(executor)
+    pub fn runtime(&self, native: &Native) -> Runtime {
+        Runtime {
+            native: native.clone(),
+            choice: self.backend,
+            no_cuda_graph: self.no_cuda_graph,
+        }
     }
 }
 
-/// Decibels, with or without their unit.
-pub fn gain(text: &str) -> Result<f64> {
-    let level = text.trim().to_lowercase().trim_end_matches("db").trim().parse::<f64>().ok();
-    level.filter(|level| level.abs() <= 120.0).context("expected decibels from -120 to 120")
+#[derive(Args)]
+#[command(next_help_heading = "Execution")]
+pub struct Windowing {
+    /// Run each signal in one call, in the wide profile, and not in windows
+    #[arg(long)]
+    no_chunking: bool,
+}
+
+impl Windowing {
+    pub fn chunking(&self) -> Chunking {
+        if self.no_chunking {
+            Chunking::OneCall
+        } else {
+            Chunking::Windows
+        }
+    }
 }
 
 #[derive(Args)]
@@ -192,18 +248,14 @@ pub struct Encoding {
     /// Average the channels of a file that has more than the codec
     #[arg(long)]
     downmix: bool,
-    /// Run each signal in one call, in the wide profile, and not in windows
-    #[arg(long)]
-    no_chunking: bool,
 }
 
 impl Encoding {
     pub fn conversion(&self) -> Conversion {
-        Conversion { gain_db: self.gain_db, downmix: self.downmix }
-    }
-
-    pub fn chunking(&self) -> Chunking {
-        if self.no_chunking { Chunking::OneCall } else { Chunking::Windows }
+        Conversion {
+            gain_db: self.gain_db,
+            downmix: self.downmix,
+        }
     }
 }
 
@@ -232,7 +284,9 @@ pub struct Signals {
     #[arg(long, value_name = "N")]
     profile: Option<usize>,
     #[command(flatten)]
-    pub encoding: Encoding,
+    encoding: Encoding,
+    #[command(flatten)]
+    windowing: Windowing,
 }
 
 impl Signals {
@@ -244,6 +298,7 @@ impl Signals {
             latents: self.latent.clone(),
             inputs: self.inputs.clone(),
             conversion: self.encoding.conversion(),
+            chunking: self.windowing.chunking(),
             only: self.case.clone(),
             profile: self.profile,
         }

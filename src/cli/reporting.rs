@@ -1,9 +1,9 @@
 //! A report's way out: the table of checks, its files, and the exit code.
 
-use super::Outcome;
 use super::console::{self, table};
+use crate::audio::decibels;
 use crate::files;
-use crate::report::{Report, Run, Status, decibels, html, junit};
+use crate::report::{Report, Run, Status, html, junit};
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::{Path, PathBuf};
@@ -33,35 +33,49 @@ impl Reporting {
         self.baseline.as_deref().map(Report::load).transpose()
     }
 
-    /// The report files asked for.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        [&self.json, &self.junit, &self.html]
+    /// The report files asked for. One that could not be written is refused, before the run.
+    pub fn checked_files(&self) -> Result<Vec<&Path>> {
+        let paths: Vec<&Path> = [&self.json, &self.junit, &self.html]
             .into_iter()
             .flatten()
             .map(PathBuf::as_path)
-            .filter(|path| !files::is_stdout(path))
-    }
-
-    /// Refuses, before the run, a report that could not be written or would replace something else.
-    pub fn check(&self, inputs: &[PathBuf]) -> Result<()> {
-        let paths: Vec<&PathBuf> = [&self.json, &self.junit, &self.html].into_iter().flatten().collect();
+            .collect();
         for (at, path) in paths.iter().enumerate() {
             files::refuse_folder(path)?;
-            let is_same = |other: &PathBuf| files::is_same_file(path, other);
-            ensure!(!inputs.iter().any(is_same), "{} is an input, and a report would replace it", path.display());
-            let is_taken = |other: &&PathBuf| other == path || is_same(other) && path.is_file();
-            ensure!(!paths[..at].iter().any(is_taken), "two reports cannot both go to {}", path.display());
+            let is_taken =
+                |other: &&Path| other == path || path.is_file() && files::is_same_file(path, other);
+            ensure!(
+                !paths[..at].iter().any(is_taken),
+                "two reports cannot both go to {}",
+                path.display()
+            );
         }
-        Ok(())
+        // Tonight's JSON may become tomorrow's baseline; any other form would destroy it.
+        files::refuse_overwriting(
+            &[&self.junit, &self.html]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>(),
+            &self.baseline,
+        )?;
+        Ok(paths
+            .into_iter()
+            .filter(|path| !files::is_stdout(path))
+            .collect())
     }
 
-    pub fn publish(&self, report: &Report) -> Result<Outcome> {
+    pub fn publish(&self, report: &Report) -> Result<Status> {
         let forms: [(_, Render); 3] = [
-            (&self.json, |report| Ok(serde_json::to_string_pretty(report)? + "\n")),
+            (&self.json, |report| {
+                Ok(serde_json::to_string_pretty(report)? + "\n")
+            }),
             (&self.junit, junit::render),
             (&self.html, |report| Ok(html::render(report))),
         ];
-        if !forms.iter().any(|(path, _)| path.as_deref().is_some_and(files::is_stdout)) {
+        if !forms
+            .iter()
+            .any(|(path, _)| path.as_deref().is_some_and(files::is_stdout))
+        {
             console::print_lines(&lines(report))?;
         }
         for (path, render) in forms {
@@ -71,47 +85,89 @@ impl Reporting {
                 None => {}
             }
         }
-        Ok(if report.verdict == Status::Pass { Outcome::Passed } else { Outcome::Failed })
+        Ok(report.verdict)
     }
 }
 
 fn lines(report: &Report) -> Vec<String> {
     let mut lines: Vec<String> = report.runs.iter().flat_map(run_lines).collect();
     if let Some(baseline) = &report.baseline {
-        lines.push(format!("Against the baseline of {}: {} regressions", baseline.created, baseline.regressions.len()));
-        lines.extend(baseline.regressions.iter().map(|regression| format!("  regression: {regression}")));
-        lines.extend(baseline.changes.iter().map(|change| format!("  changed: {change}")));
+        lines.push(format!(
+            "Against the baseline of {}: {} regressions",
+            baseline.created,
+            baseline.regressions.len()
+        ));
+        lines.extend(
+            baseline
+                .regressions
+                .iter()
+                .map(|regression| format!("  regression: {regression}")),
+        );
+        lines.extend(
+            baseline
+                .changes
+                .iter()
+                .map(|change| format!("  changed: {change}")),
+        );
     }
-    let count = |status| report.runs.iter().flat_map(|run| &run.checks).filter(|check| check.status == status).count();
-    let (passed, failed, skipped) = (count(Status::Pass), count(Status::Fail), count(Status::Skip));
-    lines.push(format!("{} ({passed} checks passed, {failed} failed, {skipped} skipped)", report.verdict));
+    let [passed, failed, skipped] =
+        [Status::Pass, Status::Fail, Status::Skip].map(|status| report.count(status));
+    lines.push(format!(
+        "{} ({passed} checks passed, {failed} failed, {skipped} skipped)",
+        report.verdict
+    ));
     lines
 }
 
 fn run_lines(run: &Run) -> Vec<String> {
     let rounding = format!("{:?}", run.rounding).to_lowercase();
     let mut lines = vec![
-        format!("{}: ceiling {}, quantiser {rounding}, {} suite", run.name, run.limiter.ceiling, run.suite),
+        format!(
+            "{}: ceiling {}, quantiser {rounding}, {} suite",
+            run.name, run.limiter.ceiling, run.suite
+        ),
         run.execution(),
     ];
     lines.extend(run.notes.iter().map(|note| format!("Note: {note}")));
-    let rows = table(
-        run.checks
-            .iter()
-            .map(|check| [check.status.to_string(), check.id.clone(), check.measured_text(), check.limit_text()]),
-    );
+    let rows = table(run.checks.iter().map(|check| {
+        [
+            check.status.to_string(),
+            check.id.clone(),
+            check.measured_text(),
+            check.limit_text(),
+        ]
+    }));
     for (row, check) in rows.into_iter().zip(&run.checks) {
         lines.push(format!("  {row}"));
-        lines.extend(check.explanation().into_iter().map(|line| format!("          {line}")));
+        lines.extend(
+            check
+                .explanation()
+                .into_iter()
+                .map(|line| format!("          {line}")),
+        );
     }
     if let Some(figures) = &run.quantiser {
-        let [truncate, nearest] = [figures.truncate, figures.nearest]
-            .map(|error| format!("{}, DC {:+.5} LSB", decibels(error.error_to_signal_db), error.dc_lsb));
-        lines.push(format!("Quantiser error to signal: truncation {truncate}; round-to-nearest {nearest}"));
+        let [truncate, nearest] = [figures.truncate, figures.nearest].map(|error| {
+            format!(
+                "{}, DC {:+.5} LSB",
+                decibels(error.error_to_signal_db),
+                error.dc_lsb
+            )
+        });
+        lines.push(format!(
+            "Quantiser error to signal: truncation {truncate}; round-to-nearest {nearest}"
+        ));
     }
     if let Some(error) = &run.precision_error {
-        let how = if error.simulated { " (simulated on the CPU)" } else { "" };
-        lines.push(format!("Audio error against float32: {}{how}", decibels(error.error_to_signal_db)));
+        let how = if error.simulated {
+            " (simulated on the CPU)"
+        } else {
+            ""
+        };
+        lines.push(format!(
+            "Audio error against float32: {}{how}",
+            decibels(error.error_to_signal_db)
+        ));
     }
     lines.push(String::new());
     lines

@@ -1,7 +1,7 @@
 //! How the process ends on an interrupt, and on a crash inside a native library.
 
+use crate::backend::stage::Stage;
 use crate::files;
-use crate::runtime::stage::Stage;
 use anyhow::Result;
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +24,8 @@ static CRASHED: AtomicBool = AtomicBool::new(false);
 pub fn install() -> Result<()> {
     // `nohup` sets a signal to be ignored, and a handler would undo that.
     let hang_up = Some(SIGHUP).filter(|&signal| replace_action(signal, None) != libc::SIG_IGN);
-    let mut interrupts = signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
+    let mut interrupts =
+        signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
     std::thread::spawn(move || {
         if let Some(signal) = interrupts.forever().next() {
             let _no_new_files = files::remove_unfinished();
@@ -35,7 +36,9 @@ pub fn install() -> Result<()> {
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });
-    CRASHES.into_iter().for_each(|(signal, _)| _ = replace_action(signal, Some(report_crash)));
+    CRASHES
+        .into_iter()
+        .for_each(|(signal, _)| _ = replace_action(signal, Some(report_crash)));
     Ok(())
 }
 
@@ -47,21 +50,43 @@ fn replace_action(signal: c_int, handler: Option<extern "C" fn(c_int)>) -> libc:
         new.sa_sigaction = handler.map_or(libc::SIG_DFL, |handler| handler as libc::sighandler_t);
         // The thread's own stack may be what overflowed.
         new.sa_flags = libc::SA_ONSTACK;
-        libc::sigaction(signal, if handler.is_some() { &new } else { std::ptr::null() }, &mut old);
+        libc::sigaction(
+            signal,
+            if handler.is_some() {
+                &new
+            } else {
+                std::ptr::null()
+            },
+            &mut old,
+        );
         old.sa_sigaction
     }
 }
 
 /// It may neither allocate nor lock.
 extern "C" fn report_crash(signal: c_int) {
-    let kind = CRASHES.iter().find(|(known, _)| *known == signal).map_or("a signal", |(_, kind)| kind);
-    let (culprit, doing) =
-        Stage::current().map_or(("engine-build", "no native call was under way"), |stage| (stage.library, stage.doing));
+    let kind = CRASHES
+        .iter()
+        .find(|(known, _)| *known == signal)
+        .map_or("a signal", |(_, kind)| kind);
+    let (culprit, doing) = Stage::current()
+        .map_or(("engine-build", "no native call was under way"), |stage| {
+            (stage.library, stage.doing)
+        });
     let is_first = !CRASHED.swap(true, Ordering::SeqCst);
     // SAFETY: these calls are safe in a signal handler, and each string is passed with its length.
     unsafe {
-        for part in
-            ["\nerror: ", culprit, " crashed with ", kind, " while ", doing, "\n"].into_iter().filter(|_| is_first)
+        for part in [
+            "\nerror: ",
+            culprit,
+            " crashed with ",
+            kind,
+            " while ",
+            doing,
+            "\n",
+        ]
+        .into_iter()
+        .filter(|_| is_first)
         {
             libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len());
         }

@@ -1,22 +1,17 @@
 //! `engine-build verify`.
 
-use super::Outcome;
-use super::options::{Running, Signals, rounding};
+use super::options::{Running, Signals};
 use super::reporting::Reporting;
-use crate::audio::Format;
-use crate::executor::Executor;
+use crate::artifacts::folder::FAILURES;
+use crate::audio::quantise::Rounding;
+use crate::backend::native::Native;
 use crate::files;
-use crate::limiter::{Ceiling, DEFAULT_RATE, LimiterParams};
-use crate::pipeline::subjects::{self, Found};
-use crate::pipeline::{self, FAILURES};
-use crate::report::{Report, Run};
-use crate::runtime::codec::Codec;
-use crate::runtime::native::Native;
-use crate::verify::{self, Material, Subject};
-use anyhow::{Context, Result};
+use crate::limiter::Ceiling;
+use crate::pipeline::{Found, Held};
+use crate::report::Status;
+use anyhow::Result;
 use clap::Args;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 #[derive(Args)]
 #[group(id = "verify")]
@@ -62,78 +57,53 @@ pub struct Arguments {
     reporting: Reporting,
 }
 
-pub fn run(arguments: &Arguments, native: &Native) -> Result<Outcome> {
-    let (started, baseline) = (Instant::now(), arguments.reporting.baseline()?);
-    let mut executor = arguments.running.executor(native)?;
-    let folder = arguments.folder.as_deref().or(arguments.out.as_deref()).unwrap_or(Path::new("engines/out"));
-    // A folder that cannot be locked is read-only or absent, and so has no writer either.
-    let _lock = (arguments.limited.is_none() && folder.join(pipeline::REPORT).exists())
-        .then(|| pipeline::lock_folder(folder).ok());
-    let (mut found, home) = match arguments.limited.as_deref().zip(arguments.noclip.as_deref()) {
+pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
+    let &Arguments {
+        ceiling,
+        no_round,
+        sample_rate,
+        samples_per_latent,
+        channels,
+        ref reporting,
+        ..
+    } = arguments;
+    let (baseline, outputs, runtime) = (
+        reporting.baseline()?,
+        reporting.checked_files()?,
+        arguments.running.runtime(native),
+    );
+    let folder = arguments
+        .folder
+        .as_deref()
+        .or(arguments.out.as_deref())
+        .unwrap_or(Path::new("engines/out"));
+    let (found, home) = match arguments
+        .limited
+        .as_deref()
+        .zip(arguments.noclip.as_deref())
+    {
         Some((limited, noclip)) => {
-            let subject = Subject {
-                name: files::name_of(limited),
-                decoders: Some(subjects::pair(limited, noclip)?),
-                encoder: arguments.encoder.clone(),
-                encoder_graph: arguments.encoder.as_deref().map(subjects::graph_of).transpose()?.flatten(),
-                params: LimiterParams::new(Ceiling::DEFAULT, DEFAULT_RATE)?,
-                rounding: rounding(false),
-                codec: Codec::default(),
-            };
+            let beside_report = outputs
+                .first()
+                .map_or(Path::new("."), |report| files::folder_of(report));
             (
-                vec![subjects::loose(subject)?],
-                arguments.reporting.files().next().map_or(Path::new("."), files::folder_of),
+                Found::loose(limited, noclip, arguments.encoder.as_deref(), &runtime)?,
+                beside_report,
             )
         }
-        None => (subjects::in_folder(folder, &mut executor, arguments.running.backend)?, folder),
+        None => (Found::in_folder(folder, &runtime)?, folder),
     };
-    found.iter_mut().try_for_each(|found| arguments.adjust(&mut found.subject))?;
-
-    let Found { subject: first, recipe_inputs, .. } =
-        found.first().context("the folder's report lists nothing to verify")?;
-    let selection = arguments.signals.selection().or_inputs(recipe_inputs.clone());
-    let base = if arguments.limited.is_some() { Path::new("") } else { folder };
-    let models = found.iter().flat_map(|found| &found.files).map(|file| base.join(&file.path));
-    arguments.reporting.check(&models.chain(selection.files().cloned()).collect::<Vec<_>>())?;
-    let material =
-        Material::load(&selection, Format { rate: first.params.sample_rate(), channels: first.codec.channels })?;
+    let held = Held {
+        ceiling,
+        rounding: no_round.then_some(Rounding::Truncate),
+        sample_rate,
+        samples_per_latent,
+        channels,
+    };
     let excerpts = arguments.excerpts.clone().unwrap_or(home.join(FAILURES));
-    let check = |found| verify_one(found, &material, &executor, arguments, &excerpts);
-    let mut report = Report::new(found.into_iter().map(check).collect::<Result<_>>()?, pipeline::versions(&executor)?);
-    report.seconds.insert("total".into(), started.elapsed().as_millis() as f64 / 1000.0);
-    baseline.iter().for_each(|baseline| report.compare_with(baseline));
-    arguments.reporting.publish(&report)
-}
-
-fn verify_one(
-    Found { subject, files, checks, recipe_inputs }: Found,
-    material: &Material,
-    executor: &Executor,
-    arguments: &Arguments,
-    excerpts: &Path,
-) -> Result<Run> {
-    log::info!("verifying {} with {}", subject.name, executor.name());
-    let mut run = Run {
-        files,
-        recipe_inputs,
-        ..verify::run(&subject, material, executor, arguments.signals.encoding.chunking(), excerpts)?
-    };
-    // Intact files alone prove nothing.
-    let proved_something = run.passed();
-    run.checks.extend(checks.into_iter().filter(|check| proved_something || check.failed()));
-    Ok(run)
-}
-
-impl Arguments {
-    fn adjust(&self, subject: &mut Subject) -> Result<()> {
-        let (params, codec) = (subject.params, &mut subject.codec);
-        subject.params = LimiterParams::new(
-            self.ceiling.unwrap_or(params.ceiling),
-            self.sample_rate.unwrap_or(params.sample_rate()),
-        )?;
-        subject.rounding = if self.no_round { rounding(true) } else { subject.rounding };
-        codec.samples_per_latent = self.samples_per_latent.unwrap_or(codec.samples_per_latent);
-        codec.channels = self.channels.unwrap_or(codec.channels);
-        codec.check()
-    }
+    let mut report = found.verify(&held, &arguments.signals.selection(), &excerpts, &outputs)?;
+    baseline
+        .iter()
+        .for_each(|baseline| report.compare_with(baseline));
+    reporting.publish(&report)
 }

@@ -1,18 +1,11 @@
 //! `engine-build weights`.
 
 use super::console::{self, table};
-use super::options::gain;
-use crate::audio::Conversion;
-use crate::executor::Executor;
-use crate::files;
-use crate::onnx::Model;
-use crate::report::decibels;
-use crate::runtime::native::Native;
-use crate::runtime::{Tensors, npy};
-use crate::weights::audio_error::{self, Effect, Rig};
-use crate::weights::c::{Normalisation, Program};
-use crate::weights::{self, QuantisedLayer, Tier};
-use anyhow::{Context, Result, ensure};
+use super::values::gain;
+use crate::audio::{Conversion, decibels};
+use crate::backend::native::Native;
+use crate::weights::{Effect, Normalisation, QuantisedLayer, Request, Study, Tier};
+use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
@@ -57,10 +50,22 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     emit_c: Option<PathBuf>,
     /// The mean that was taken off the first layer's input; the C code then takes the raw input
-    #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = 0.0, requires = "emit_c")]
+    #[arg(
+        long,
+        value_name = "X",
+        allow_hyphen_values = true,
+        default_value_t = 0.0,
+        requires = "emit_c"
+    )]
     input_mean: f64,
     /// The deviation that it was divided by
-    #[arg(long, value_name = "X", default_value_t = 1.0, requires = "emit_c", alias = "input-deviation")]
+    #[arg(
+        long,
+        value_name = "X",
+        default_value_t = 1.0,
+        requires = "emit_c",
+        alias = "input-deviation"
+    )]
     input_std: f64,
     /// Print JSON
     #[arg(long)]
@@ -68,87 +73,77 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
-    let Arguments { tier, out, emit_c, .. } = arguments;
-    ensure!(emit_c.is_none() || *tier == Tier::Pot5, "--emit-c needs --tier pot5");
-    let (model, executor) = (Model::load(&arguments.model)?, Executor::cpu(native));
-    out.iter().try_for_each(|out| model.refuse_side_file(out))?;
-    let inputs = arguments.inputs(&executor)?;
-    ensure!(emit_c.is_none() || !inputs.is_empty(), "--emit-c needs --wav or --inputs to calibrate on");
-    let mut layers = weights::quantise(&model, *tier, &arguments.layers)?;
-
-    let rig =
-        (!inputs.is_empty()).then(|| Rig::new(&executor, &model, arguments.output.as_deref(), inputs)).transpose()?;
-    let first = Normalisation { mean: arguments.input_mean, deviation: arguments.input_std };
-    let program = rig.as_ref().filter(|_| emit_c.is_some()).map(|rig| Program::new(rig, &layers, first)).transpose()?;
-    let effect = rig.as_ref().map(|rig| rig.effect_of(&layers)).transpose()?;
-    if let Some(rig) = rig.filter(|_| !arguments.no_ranking) {
-        for layer in &mut layers {
-            log::info!(target: crate::progress::STATUS, "measuring {} alone", layer.name);
-            layer.audio = Some(rig.effect_of(std::slice::from_ref(layer))?);
-        }
-    }
-    out.iter().try_for_each(|out| weights::applied(&model, &layers)?.save(out))?;
-    program.iter().zip(emit_c).try_for_each(|(program, folder)| program.write(folder))?;
-
-    let mut ranked: Vec<(&str, &Effect)> =
-        layers.iter().filter_map(|layer| Some((layer.name.as_str(), layer.audio.as_ref()?))).collect();
-    ranked.sort_by(|a, b| b.1.severity().total_cmp(&a.1.severity()));
-    let (functions, notes): (Vec<&str>, _) =
-        (program.iter().flat_map(Program::functions).collect(), executor.take_notes());
+    let first = Normalisation {
+        mean: arguments.input_mean,
+        deviation: arguments.input_std,
+    };
+    let request = Request {
+        model: &arguments.model,
+        tier: arguments.tier,
+        layers: &arguments.layers,
+        wavs: &arguments.wav,
+        encoder: arguments.encoder.as_deref(),
+        conversion: Conversion {
+            gain_db: arguments.gain_db,
+            downmix: arguments.downmix,
+        },
+        inputs: &arguments.inputs,
+        output: arguments.output.as_deref(),
+        ranks_layers: !arguments.no_ranking,
+        out: arguments.out.as_deref(),
+        emit_c: arguments.emit_c.as_deref().map(|folder| (folder, first)),
+    };
+    let study = request.run(native)?;
     if arguments.json {
-        let ranking: Vec<&str> = ranked.iter().map(|(name, _)| *name).collect();
-        return console::print_json(&serde_json::json!({
-            "format": 1, "tier": tier, "layers": layers, "audio": effect, "most_sensitive": ranking, "c_functions": functions, "notes": notes,
-        }));
+        console::print_json(&study)
+    } else {
+        console::print_lines(&lines(&request, &study))
     }
-    let mut lines = layer_table(&layers);
-    lines.extend(
-        effect.map(|effect| format!("Audio against the original, all layers together ({}): {effect}", executor.name())),
-    );
-    lines.extend(notes.iter().map(|note| format!("Note: {note}")));
-    lines.extend(
-        (1..=MOST_RANKED)
-            .zip(ranked)
-            .map(|(place, (name, effect))| format!("Most sensitive {place}: {name} ({effect})")),
-    );
-    lines.extend(out.iter().map(|out| format!("wrote {}", out.display())));
-    lines.extend(
-        emit_c
-            .iter()
-            .map(|folder| format!("wrote {} functions to {}", functions.len(), folder.join("pot5.c").display())),
-    );
-    console::print_lines(&lines)
 }
 
-impl Arguments {
-    fn inputs(&self, executor: &Executor) -> Result<Vec<Tensors>> {
-        let mut sets: Vec<Tensors> = self.inputs.iter().map(|path| npy::load(path)).collect::<Result<_>>()?;
-        if !self.wav.is_empty() {
-            let neighbour = files::name_of(&self.model)
-                .strip_prefix("dec")
-                .map(|rest| self.model.with_file_name(format!("enc{rest}")));
-            let encoder = self
-                .encoder
-                .clone()
-                .or(neighbour.filter(|path| path.exists()))
-                .context("--wav needs an encoder; pass --encoder, or give --inputs")?;
-            sets.extend(audio_error::encode(
-                executor,
-                &encoder,
-                &self.wav,
-                Conversion { gain_db: self.gain_db, downmix: self.downmix },
-            )?);
-        }
-        Ok(sets)
+fn lines(request: &Request, study: &Study) -> Vec<String> {
+    let mut lines = layer_table(&study.layers);
+    lines.extend(study.audio.iter().map(|effect| {
+        format!(
+            "Audio against the original, all layers together (ONNX Runtime on the CPU): {effect}"
+        )
+    }));
+    lines.extend(study.notes.iter().map(|note| format!("Note: {note}")));
+    for (place, name) in (1..=MOST_RANKED).zip(&study.most_sensitive) {
+        let effect = study
+            .layers
+            .iter()
+            .find(|layer| layer.name == *name)
+            .and_then(|layer| layer.audio.as_ref());
+        lines.extend(effect.map(|effect| format!("Most sensitive {place}: {name} ({effect})")));
     }
+    lines.extend(request.out.map(|out| format!("wrote {}", out.display())));
+    let count = study.c_functions.len();
+    lines.extend(request.emit_c.map(|(folder, _)| {
+        format!(
+            "wrote {count} functions to {}",
+            folder.join("pot5.c").display()
+        )
+    }));
+    lines
 }
 
 fn layer_table(layers: &[QuantisedLayer]) -> Vec<String> {
-    let head =
-        ["layer", "shape", "bytes before", "after", "weight error", "forced +1", "audio error alone"].map(String::from);
+    let head = [
+        "layer",
+        "shape",
+        "bytes before",
+        "after",
+        "weight error",
+        "forced +1",
+        "audio error alone",
+    ]
+    .map(String::from);
     let rows = layers.iter().map(|layer| {
-        let (forced, audio) =
-            (layer.forced_ones.map(|count| count.to_string()), layer.audio.as_ref().map(Effect::to_string));
+        let (forced, audio) = (
+            layer.forced_ones.map(|count| count.to_string()),
+            layer.audio.as_ref().map(Effect::to_string),
+        );
         let [forced, audio] = [forced, audio].map(|cell| cell.unwrap_or("-".into()));
         [
             layer.name.clone(),

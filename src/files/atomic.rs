@@ -26,10 +26,15 @@ impl AtomicFile {
         super::refuse_folder(target)?;
         let existing = fs::metadata(target).ok();
         // These are links, which lead to a regular file when the stream is redirected.
-        let is_stream =
-            ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"].iter().any(|place| target.starts_with(place));
+        let is_stream = ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"]
+            .iter()
+            .any(|place| target.starts_with(place));
         if is_stream || existing.as_ref().is_some_and(|kind| !kind.is_file()) {
-            return Ok(Self { file: tempfile::tempfile()?, partial: None, target: target.into() });
+            return Ok(Self {
+                file: tempfile::tempfile()?,
+                partial: None,
+                target: target.into(),
+            });
         }
         let folder = super::folder_of(target);
         super::create_dir(folder)?;
@@ -43,7 +48,11 @@ impl AtomicFile {
             .with_context(|| format!("cannot write {}", target.display()))?;
         // Where locks are unsupported, `remove_abandoned` cannot take one either.
         let _ = file.lock();
-        Ok(Self { file, partial: Some(Unfinished::track(path)), target: target.into() })
+        Ok(Self {
+            file,
+            partial: Some(Unfinished::track(path)),
+            target: target.into(),
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -59,8 +68,10 @@ impl AtomicFile {
             let sha256 = finish_digest(Sha256::new(), &self.file);
             synced.join().unwrap_or(Ok(())).and(sha256)
         });
-        let (sha256, file) =
-            (sha256.with_context(|| format!("cannot write {}", self.target.display()))?, self.file.try_clone()?);
+        let (sha256, file) = (
+            sha256.with_context(|| format!("cannot write {}", self.target.display()))?,
+            self.file.try_clone()?,
+        );
         self.commit()?;
         Ok(Stamp::with_digest(&file, sha256)?)
     }
@@ -69,11 +80,19 @@ impl AtomicFile {
         match &self.partial {
             Some(partial) => {
                 // Without the sync, a power cut could leave neither the old content nor the new.
-                let synced = if self.target.exists() { self.file.sync_data() } else { Ok(()) };
+                let synced = if self.target.exists() {
+                    self.file.sync_data()
+                } else {
+                    Ok(())
+                };
                 synced.and_then(|()| fs::rename(&partial.0, &self.target))
             }
             None => self.file.rewind().and_then(|()| {
-                io::copy(&mut self.file, &mut File::options().append(true).open(&self.target)?).map(drop)
+                io::copy(
+                    &mut self.file,
+                    &mut File::options().append(true).open(&self.target)?,
+                )
+                .map(drop)
             }),
         }
         .with_context(|| format!("cannot write {}", self.target.display()))
@@ -97,7 +116,9 @@ fn remove_abandoned(folder: &Path) {
 
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let out = AtomicFile::create(path)?;
-    out.file().write_all(bytes.as_ref()).with_context(|| format!("cannot write {}", path.display()))?;
+    out.file()
+        .write_all(bytes.as_ref())
+        .with_context(|| format!("cannot write {}", path.display()))?;
     out.commit()
 }
 
@@ -115,7 +136,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a");
         write(&path, "old").unwrap();
-        AtomicFile::create(&path).unwrap().file().write_all(b"new").unwrap();
+        AtomicFile::create(&path)
+            .unwrap()
+            .file()
+            .write_all(b"new")
+            .unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(entries(folder.path()), [path]);
     }
@@ -137,7 +162,13 @@ mod tests {
     fn a_pipe_is_written_to_and_not_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("pipe");
-        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        assert!(
+            std::process::Command::new("mkfifo")
+                .arg(&pipe)
+                .status()
+                .unwrap()
+                .success()
+        );
         std::thread::scope(|scope| {
             let reader = scope.spawn(|| fs::read(&pipe).unwrap());
             write(&pipe, "through").unwrap();

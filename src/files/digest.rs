@@ -41,20 +41,44 @@ impl Stamp {
         let file = super::open(path)?;
         let now = file.metadata()?;
         let identity = identity(&now);
-        if let Some(stamp) = known.into_iter().find(|stamp| stamp.identity == identity && stamp.bytes == now.len()) {
+        if let Some(stamp) = known
+            .into_iter()
+            .find(|stamp| stamp.identity == identity && stamp.bytes == now.len())
+        {
             return Ok(stamp.clone());
         }
-        let sha256 = finish_digest(Sha256::new(), &file).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { sha256, bytes: now.len(), identity })
+        let sha256 = finish_digest(Sha256::new(), &file)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self {
+            sha256,
+            bytes: now.len(),
+            identity,
+        })
     }
 
     pub(super) fn with_digest(file: &File, sha256: String) -> io::Result<Self> {
-        file.metadata().map(|now| Self { sha256, bytes: now.len(), identity: identity(&now) })
+        file.metadata().map(|now| Self {
+            sha256,
+            bytes: now.len(),
+            identity: identity(&now),
+        })
     }
 }
 
+/// Differs between any two builds of the running program.
+pub fn program_identity() -> Result<String> {
+    Ok(identity(&std::fs::metadata("/proc/self/exe")?))
+}
+
 fn identity(file: &Metadata) -> String {
-    format!("{}:{}.{}:{}.{}", file.ino(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec())
+    format!(
+        "{}:{}.{}:{}.{}",
+        file.ino(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec()
+    )
 }
 
 #[cfg(test)]
@@ -67,10 +91,16 @@ mod tests {
         let path = folder.path().join("a");
         crate::files::write(&path, "abc").unwrap();
         let mut stamp = Stamp::of(&path, []).unwrap();
-        assert_eq!(stamp.sha256, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+        assert_eq!(
+            stamp.sha256,
+            "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+        );
         stamp.sha256 = "remembered".into();
         assert_eq!(Stamp::of(&path, [&stamp]).unwrap().sha256, "remembered");
         crate::files::write(&path, "abd").unwrap();
-        assert_eq!(Stamp::of(&path, [&stamp]).unwrap().sha256, sha256_hex("abd"));
+        assert_eq!(
+            Stamp::of(&path, [&stamp]).unwrap().sha256,
+            sha256_hex("abd")
+        );
     }
 }

@@ -48,8 +48,11 @@ impl ScratchDir {
     }
 
     pub fn inside(parent: &Path) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix(".engine-build-").tempdir_in(parent);
-        let folder = folder.with_context(|| format!("cannot create a temporary folder in {}", parent.display()))?;
+        let folder = tempfile::Builder::new()
+            .prefix(".engine-build-")
+            .tempdir_in(parent);
+        let folder = folder
+            .with_context(|| format!("cannot create a temporary folder in {}", parent.display()))?;
         Ok(Self(Unfinished::track(folder.keep())))
     }
 

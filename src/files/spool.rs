@@ -1,7 +1,6 @@
 //! Long float signals kept on disk, so that memory does not grow with their length.
 
 use anyhow::{Context, Result};
-use ndarray::Array2;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -16,7 +15,11 @@ pub struct Spool {
 impl Spool {
     pub fn new(width: usize) -> Result<Self> {
         let file = tempfile::tempfile().context("cannot create a temporary file (see TMPDIR)")?;
-        Ok(Self { file, width: width.max(1), values: 0 })
+        Ok(Self {
+            file,
+            width: width.max(1),
+            values: 0,
+        })
     }
 
     pub fn holding(width: usize, values: &[f32]) -> Result<Self> {
@@ -34,7 +37,9 @@ impl Spool {
     }
 
     pub fn append(&mut self, values: &[f32]) -> Result<()> {
-        let written = self.file.write_all_at(bytemuck::cast_slice(values), 4 * self.values as u64);
+        let written = self
+            .file
+            .write_all_at(bytemuck::cast_slice(values), 4 * self.values as u64);
         self.values += values.len();
         written.context("cannot write a temporary file (see TMPDIR)")
     }
@@ -44,11 +49,10 @@ impl Spool {
         let mut values = vec![0.0f32; rows.len() * self.width];
         let start = rows.start * self.width;
         let present = self.values.saturating_sub(start).min(values.len());
-        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut values[..present]), 4 * start as u64)?;
+        self.file.read_exact_at(
+            bytemuck::cast_slice_mut(&mut values[..present]),
+            4 * start as u64,
+        )?;
         Ok(values)
-    }
-
-    pub fn read_array(&self, rows: Range<usize>) -> Result<Array2<f32>> {
-        Ok(Array2::from_shape_vec((rows.len(), self.width), self.read(rows)?)?)
     }
 }

@@ -1,9 +1,9 @@
 //! What a recipe expects of a graph, asserted before a long build.
 
 use super::structure::{self, Attention};
-use crate::limiter::graph::CEILING_INPUT;
+use crate::backend::profile::Shapes;
 use crate::onnx::{Dim, Graph, Index, ValueInfo};
-use crate::runtime::profile::Shapes;
+use crate::passes::limiter::CEILING_INPUT;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -74,27 +74,43 @@ impl Contract {
 
     /// Whether the contract's sizes apply. A noclip graph differs only in its output's type.
     pub fn describes(&self, graph: &Graph) -> bool {
-        !self.inputs.is_empty() && self.check_bindings(graph, false).is_ok() && self.check_structure(graph).is_ok()
+        !self.inputs.is_empty()
+            && self.check_bindings(graph, false).is_ok()
+            && self.check_structure(graph).is_ok()
     }
 
     /// How much of a graph the contract pins down, where it describes it: the sizes that both fix,
     /// and the kind of attention.
     pub fn evidence(&self, graph: &Graph) -> usize {
         let fixed_in_both = |binding: &ValueInfo| {
-            let sizes = self.binding(binding.name()).into_iter().flat_map(|wanted| &wanted.shape);
+            let sizes = self
+                .binding(binding.name())
+                .into_iter()
+                .flat_map(|wanted| &wanted.shape);
             let pairs = sizes.zip(binding.dims().unwrap_or_default());
-            pairs.filter(|pair| matches!(pair, (Size::Fixed(_), Dim::Fixed(_)))).count()
+            pairs
+                .filter(|pair| matches!(pair, (Size::Fixed(_), Dim::Fixed(_))))
+                .count()
         };
-        graph.input.iter().chain(&graph.output).map(fixed_in_both).sum::<usize>()
+        graph
+            .input
+            .iter()
+            .chain(&graph.output)
+            .map(fixed_in_both)
+            .sum::<usize>()
             + usize::from(self.attention.is_some())
     }
 
     fn check_bindings(&self, graph: &Graph, with_types: bool) -> Result<()> {
-        let inputs: Vec<&ValueInfo> =
-            graph.fed_inputs().into_iter().filter(|input| input.name() != CEILING_INPUT).collect();
-        for (side, wanted, found) in
-            [("input", &self.inputs, inputs), ("output", &self.outputs, graph.output.iter().collect())]
-        {
+        let inputs: Vec<&ValueInfo> = graph
+            .fed_inputs()
+            .into_iter()
+            .filter(|input| input.name() != CEILING_INPUT)
+            .collect();
+        for (side, wanted, found) in [
+            ("input", &self.inputs, inputs),
+            ("output", &self.outputs, graph.output.iter().collect()),
+        ] {
             let mut names: Vec<&str> = found.iter().map(|binding| binding.name()).collect();
             names.sort_unstable();
             ensure!(
@@ -102,13 +118,16 @@ impl Contract {
                 "expected the {side}s {:?}, found {names:?}",
                 wanted.keys()
             );
-            for (binding, wanted) in
-                found.into_iter().filter_map(|binding| Some((binding, wanted.get(binding.name())?)))
+            for (binding, wanted) in found
+                .into_iter()
+                .filter_map(|binding| Some((binding, wanted.get(binding.name())?)))
             {
-                let node = graph
-                    .node
-                    .iter()
-                    .find(|node| node.reads().into_iter().chain(node.outputs()).any(|name| name == binding.name()));
+                let node = graph.node.iter().find(|node| {
+                    node.reads()
+                        .into_iter()
+                        .chain(node.outputs())
+                        .any(|name| name == binding.name())
+                });
                 let place = || {
                     format!(
                         "{side} {:?}{}",
@@ -125,7 +144,9 @@ impl Contract {
     fn check_structure(&self, graph: &Graph) -> Result<()> {
         let blocks = structure::blocks(&Index::new(graph));
         if let Some([fewest, most]) = self.blocks {
-            let last = blocks.last().map_or(String::new(), |block| format!(", the last at {}", block.node));
+            let last = blocks.last().map_or(String::new(), |block| {
+                format!(", the last at {}", block.node)
+            });
             ensure!(
                 (fewest..=most).contains(&blocks.len()),
                 "expected {fewest} to {most} attention blocks, found {}{last}",
@@ -142,7 +163,9 @@ impl Contract {
                 );
             }
             // What the wiring does not show is not held against the graph.
-            if let (Some(wanted), Some(width), Some(heads)) = (self.head_width, block.width, block.heads) {
+            if let (Some(wanted), Some(width), Some(heads)) =
+                (self.head_width, block.width, block.heads)
+            {
                 ensure!(
                     heads.checked_mul(wanted) == Some(width),
                     "{}: expected heads of width {wanted}, found {heads} heads in a width of {width}",
@@ -160,7 +183,12 @@ impl Contract {
     /// The length in latents that the given shapes imply.
     pub fn length_from(&self, given: &Shapes) -> Result<Option<u64>> {
         for (name, sizes) in &given.0 {
-            for (size, &found) in self.binding(name).into_iter().flat_map(|binding| &binding.shape).zip(sizes) {
+            for (size, &found) in self
+                .binding(name)
+                .into_iter()
+                .flat_map(|binding| &binding.shape)
+                .zip(sizes)
+            {
                 if let &Size::PerLatent(factor) = size {
                     ensure!(
                         found.is_multiple_of(factor),
@@ -175,12 +203,18 @@ impl Contract {
 
     /// Open axes fit any contract, so only a call shows whether it holds for them.
     pub fn check_call(&self, inputs: &Shapes, output: &str, found: &[usize]) -> Result<()> {
-        let wanted = self.sizes(output, self.length_from(inputs)?).unwrap_or_default();
-        let wrong =
-            wanted.iter().zip(found).position(|(wanted, &found)| wanted.is_some_and(|size| size != found as u64));
+        let wanted = self
+            .sizes(output, self.length_from(inputs)?)
+            .unwrap_or_default();
+        let wrong = wanted
+            .iter()
+            .zip(found)
+            .position(|(wanted, &found)| wanted.is_some_and(|size| size != found as u64));
         match wrong.and_then(|axis| Some((axis, wanted[axis]?))) {
             Some((axis, size)) => {
-                bail!("output {output:?} for {inputs}: expected {size} on axis {axis}, found {found:?}")
+                bail!(
+                    "output {output:?} for {inputs}: expected {size} on axis {axis}, found {found:?}"
+                )
             }
             None => Ok(()),
         }
@@ -199,11 +233,15 @@ impl Contract {
 impl Binding {
     /// Exporters leave axes open that are in fact fixed, so an open axis fits any size.
     fn check(&self, binding: &ValueInfo, with_type: bool) -> Result<()> {
-        let found = binding.element_type().map_or("no tensor".into(), |data_type| data_type.to_string());
+        let found = binding
+            .element_type()
+            .map_or("no tensor".into(), |data_type| data_type.to_string());
         if let Some(wanted) = self.data_type.as_ref().filter(|_| with_type) {
             ensure!(*wanted == found, "expected {wanted}, found {found}");
         }
-        let Some(dims) = binding.dims() else { return Ok(()) };
+        let Some(dims) = binding.dims() else {
+            return Ok(());
+        };
         let fits = |(size, dim): (&Size, &Dim)| {
             *size == Size::Any || dim.fixed().is_none_or(|fixed| *size == Size::Fixed(fixed))
         };

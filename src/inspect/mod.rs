@@ -1,5 +1,6 @@
 //! Describes a model from its graph alone. Nothing here runs one or reads its weights.
 
+pub mod codes;
 pub mod contract;
 mod slices;
 pub mod spec;

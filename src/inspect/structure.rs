@@ -61,7 +61,10 @@ fn up_to_projection<'a>(index: &Index<'a>, start: &'a Node) -> (Vec<&'a Node>, O
             return (passed, Some(node));
         }
         passed.push(node);
-        let readers = node.outputs().flat_map(|output| index.consumers(output)).filter(|reader| !reader.is("Shape"));
+        let readers = node
+            .outputs()
+            .flat_map(|output| index.consumers(output))
+            .filter(|reader| !reader.is("Shape"));
         pending.extend(readers.filter(|reader| seen.insert(reader.output_at(0))));
     }
     (passed, None)
@@ -76,9 +79,16 @@ fn head_width(index: &Index, softmax: &Node) -> Option<i64> {
             continue;
         }
         let last_size = || {
-            let parts = index.producer(node.input_at(1)).filter(|parts| parts.is("Concat"));
-            let last = parts.and_then(|parts| parts.input.last()).map_or(node.input_at(1), String::as_str);
-            index.integers(index.source_through(last, &["Unsqueeze"]))?.pop().filter(|&size| size > 0)
+            let parts = index
+                .producer(node.input_at(1))
+                .filter(|parts| parts.is("Concat"));
+            let last = parts
+                .and_then(|parts| parts.input.last())
+                .map_or(node.input_at(1), String::as_str);
+            index
+                .integers(index.source_through(last, &["Unsqueeze"]))?
+                .pop()
+                .filter(|&size| size > 0)
         };
         if let Some(size) = node.is("Reshape").then(last_size).flatten() {
             return Some(size);
@@ -90,7 +100,10 @@ fn head_width(index: &Index, softmax: &Node) -> Option<i64> {
             &node.input[..1.min(node.input.len())]
         };
         pending.extend(
-            inputs.iter().filter(|input| seen.insert(input.as_str())).filter_map(|input| index.producer(input)),
+            inputs
+                .iter()
+                .filter(|input| seen.insert(input.as_str()))
+                .filter_map(|input| index.producer(input)),
         );
     }
     None
@@ -105,9 +118,15 @@ pub fn blocks(index: &Index) -> Vec<Block> {
             continue;
         }
         let (passed, projection) = up_to_projection(index, node);
-        let weighs_values = is_custom || passed.iter().take(8).any(|step| step.is("MatMul") || step.is("Einsum"));
+        let weighs_values = is_custom
+            || passed
+                .iter()
+                .take(8)
+                .any(|step| step.is("MatMul") || step.is("Einsum"));
         // Both halves of a differential attention lead to one projection.
-        if !weighs_values || projection.is_some_and(|projection| !projections.insert(projection.output_at(0))) {
+        if !weighs_values
+            || projection.is_some_and(|projection| !projections.insert(projection.output_at(0)))
+        {
             continue;
         }
         let weight = projection.and_then(|projection| dense_weight(index, projection));
@@ -134,8 +153,11 @@ pub fn blocks(index: &Index) -> Vec<Block> {
 /// A Sub of two results of attention, as opposed to one in a shape computation.
 fn subtracts_heads(index: &Index, node: &Node) -> bool {
     let moves = ["Cast", "Identity", "Transpose", "Reshape", "Slice", "Split"];
-    let is_product =
-        |input: &String| index.producer(index.source_through(input, &moves)).is_some_and(|source| source.is("MatMul"));
+    let is_product = |input: &String| {
+        index
+            .producer(index.source_through(input, &moves))
+            .is_some_and(|source| source.is("MatMul"))
+    };
     node.is("Sub") && node.input.iter().all(is_product)
 }
 
@@ -149,7 +171,10 @@ fn has_band_mask(index: &Index, softmax: &Node) -> bool {
     let mut tensors = vec![softmax.input_at(0)];
     for _ in 0..6 {
         let producers = tensors.iter().filter_map(|tensor| index.producer(tensor));
-        tensors = producers.filter(|node| MASKING.contains(&node.standard_op())).flat_map(Node::reads).collect();
+        tensors = producers
+            .filter(|node| MASKING.contains(&node.standard_op()))
+            .flat_map(Node::reads)
+            .collect();
         if tensors.iter().any(is_band) {
             return true;
         }
@@ -160,6 +185,12 @@ fn has_band_mask(index: &Index, softmax: &Node) -> bool {
 /// The value that most blocks have.
 pub fn usual(blocks: &[Block], value: impl Fn(&Block) -> Option<i64>) -> Option<i64> {
     let mut counts: BTreeMap<i64, usize> = BTreeMap::new();
-    blocks.iter().filter_map(value).for_each(|value| *counts.entry(value).or_default() += 1);
-    counts.into_iter().max_by_key(|&(_, count)| count).map(|(value, _)| value)
+    blocks
+        .iter()
+        .filter_map(value)
+        .for_each(|value| *counts.entry(value).or_default() += 1);
+    counts
+        .into_iter()
+        .max_by_key(|&(_, count)| count)
+        .map(|(value, _)| value)
 }

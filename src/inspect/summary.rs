@@ -3,8 +3,8 @@
 use super::spec::ModelSpec;
 use super::structure::{self, Attention, Block};
 use crate::limiter::Ceiling;
-use crate::limiter::graph::CEILING_INPUT;
 use crate::onnx::{Graph, Index, Model, Node, TensorProto, constant_value};
+use crate::passes::limiter::CEILING_INPUT;
 use crate::passes::record::Record;
 use crate::passes::tail::{self, Ending};
 use crate::passes::{float_output, lower};
@@ -73,30 +73,57 @@ pub struct Structure {
 }
 
 impl Summary {
-    pub fn new(model: &Model, spec: ModelSpec, recipe: Option<String>, output: Option<&str>) -> Self {
+    pub fn new(
+        model: &Model,
+        spec: ModelSpec,
+        recipe: Option<String>,
+        output: Option<&str>,
+    ) -> Self {
         let (graph, header, index) = (&model.graph, &model.header, Index::new(&model.graph));
         let mut custom_operators = BTreeMap::new();
         for node in lower::custom_nodes(model) {
             custom_operators
                 .entry(node.operator())
-                .or_insert(CustomOperator { count: 0, can_be_lowered: lower::can_lower(node) })
+                .or_insert(CustomOperator {
+                    count: 0,
+                    can_be_lowered: lower::can_lower(node),
+                })
                 .count += 1;
         }
         let each_block = structure::blocks(&index);
-        let domain =
-            |opset: &crate::onnx::Opset| if opset.is_standard() { "ai.onnx".into() } else { opset.domain().into() };
+        let domain = |opset: &crate::onnx::Opset| {
+            if opset.is_standard() {
+                "ai.onnx".into()
+            } else {
+                opset.domain().into()
+            }
+        };
         Self {
             format: 1,
             ir_version: header.ir_version(),
-            producer: format!("{} {}", header.producer_name(), header.producer_version()).trim().into(),
-            opsets: header.opset_import.iter().map(|opset| (domain(opset), opset.version())).collect(),
+            producer: format!("{} {}", header.producer_name(), header.producer_version())
+                .trim()
+                .into(),
+            opsets: header
+                .opset_import
+                .iter()
+                .map(|opset| (domain(opset), opset.version()))
+                .collect(),
             nodes: graph.all_nodes().count(),
-            side_files: model.source_paths().skip(1).map(|path| path.display().to_string()).collect(),
+            side_files: model
+                .source_paths()
+                .skip(1)
+                .map(|path| path.display().to_string())
+                .collect(),
             recipe,
             spec,
             parameters: parameters(graph),
             custom_operators,
-            random_operators: model.all_nodes().filter(|node| node.is_random()).map(Node::label).collect(),
+            random_operators: model
+                .all_nodes()
+                .filter(|node| node.is_random())
+                .map(Node::label)
+                .collect(),
             tail: describe_tail(&index, output).unwrap_or_else(|error| Tail {
                 form: None,
                 splice: None,
@@ -115,13 +142,24 @@ impl Summary {
 }
 
 fn parameters(graph: &Graph) -> BTreeMap<String, Count> {
-    let stored = graph.nested().into_iter().flat_map(|graph| &graph.initializer).map(Cow::Borrowed);
+    let stored = graph
+        .nested()
+        .into_iter()
+        .flat_map(|graph| &graph.initializer)
+        .map(Cow::Borrowed);
     let mut counts: BTreeMap<String, Count> = BTreeMap::new();
-    for tensor in stored.chain(graph.all_nodes().filter_map(constant_value)).collect::<Vec<Cow<TensorProto>>>() {
-        let (count, elements) =
-            (counts.entry(tensor.element_type().to_string()).or_default(), tensor.element_count().unwrap_or(0));
+    for tensor in stored
+        .chain(graph.all_nodes().filter_map(constant_value))
+        .collect::<Vec<Cow<TensorProto>>>()
+    {
+        let (count, elements) = (
+            counts.entry(tensor.element_type().to_string()).or_default(),
+            tensor.element_count().unwrap_or(0),
+        );
         count.elements = count.elements.saturating_add(elements);
-        count.bytes = count.bytes.saturating_add(tensor.element_type().bytes_for(elements).unwrap_or(0));
+        count.bytes = count
+            .bytes
+            .saturating_add(tensor.element_type().bytes_for(elements).unwrap_or(0));
     }
     counts
 }
@@ -129,26 +167,50 @@ fn parameters(graph: &Graph) -> BTreeMap<String, Count> {
 fn describe_tail(index: &Index, output: Option<&str>) -> Result<Tail> {
     let output = tail::choose_output(index.graph, output)?;
     Ok(match tail::find(index, output)? {
-        Ending::Pcm(tail) => Tail { form: Some(tail.form().into()), splice: Some(tail.splice.into()), reason: None },
+        Ending::Pcm(tail) => Tail {
+            form: Some(tail.form().into()),
+            splice: Some(tail.splice.into()),
+            reason: None,
+        },
         Ending::Float => {
             let axis = float_output::layout(index, output, None)
-                .map_or("its time axis is not evident".into(), |layout| format!("time on axis {}", layout.time_axis));
-            Tail { form: None, splice: None, reason: Some(format!("output {:?} is float, {axis}", output.name())) }
+                .map_or("its time axis is not evident".into(), |layout| {
+                    format!("time on axis {}", layout.time_axis)
+                });
+            Tail {
+                form: None,
+                splice: None,
+                reason: Some(format!("output {:?} is float, {axis}", output.name())),
+            }
         }
     })
 }
 
 fn graft(index: &Index) -> Option<Graft> {
     let record = Record::find(index.graph);
-    let limiter: Vec<&Node> = index.graph.node.iter().filter(|node| node.is_in_limiter()).collect();
-    let ceiling_input = index.graph.fed_inputs().iter().any(|input| input.name() == CEILING_INPUT);
+    let limiter: Vec<&Node> = index
+        .graph
+        .node
+        .iter()
+        .filter(|node| node.is_in_limiter())
+        .collect();
+    let ceiling_input = index
+        .graph
+        .fed_inputs()
+        .iter()
+        .any(|input| input.name() == CEILING_INPUT);
     // A limiter divides its ceiling by a peak, which PyTorch exports as a Reciprocal and a Mul.
     let numerator = |node: &&Node| match node.standard_op() {
         "Div" => index.constant(node.input_at(0))?.scalar(),
-        "Mul" if index.producer(node.input_at(0))?.is("Reciprocal") => index.constant(node.input_at(1))?.scalar(),
+        "Mul" if index.producer(node.input_at(0))?.is("Reciprocal") => {
+            index.constant(node.input_at(1))?.scalar()
+        }
         _ => None,
     };
-    let ceiling = limiter.iter().find_map(numerator).and_then(|value| Ceiling::try_from(value as f32).ok());
+    let ceiling = limiter
+        .iter()
+        .find_map(numerator)
+        .and_then(|value| Ceiling::try_from(value as f32).ok());
     (record.is_some() || !limiter.is_empty()).then(|| Graft {
         ceiling: ceiling.map(Ceiling::linear),
         ceiling_input,

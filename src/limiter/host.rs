@@ -1,6 +1,7 @@
 //! The limiter in float32 on the host, bit-identical to the graph.
 
-use super::{BLOCK, LimiterParams, ramp, smoothing_taps};
+use super::taps::{ramp, smoothing_taps};
+use super::{BLOCK, LimiterParams};
 use multiversion::multiversion;
 use std::ops::Range;
 
@@ -19,27 +20,58 @@ pub struct Limiter {
 impl Limiter {
     pub fn new(params: &LimiterParams, channels: usize) -> Self {
         let (pair_taps, centre_tap) = smoothing_taps(params.reach());
-        let ramp = ramp().into_iter().flat_map(|step| std::iter::repeat_n(step, channels)).collect();
-        Self { params: *params, channels, pair_taps, centre_tap, ramp }
+        let ramp = ramp()
+            .into_iter()
+            .flat_map(|step| std::iter::repeat_n(step, channels))
+            .collect();
+        Self {
+            params: *params,
+            channels,
+            pair_taps,
+            centre_tap,
+            ramp,
+        }
     }
 
     /// Limits a whole interleaved signal, and passes each sample through `convert`.
-    pub fn limit<T: Copy + Default>(&self, audio: &[f32], convert: impl Fn(f32) -> T + Copy) -> Vec<T> {
+    pub fn limit<T: Copy + Default>(
+        &self,
+        audio: &[f32],
+        convert: impl Fn(f32) -> T + Copy,
+    ) -> Vec<T> {
         let mut out = vec![T::default(); audio.len()];
         self.limit_part(audio, 0..audio.len() / self.channels, &mut out, convert);
         out
     }
 
     /// Writes the given frames of the limited `audio` to `out`. They must start on a block.
-    pub fn limit_part<T>(&self, audio: &[f32], frames: Range<usize>, out: &mut [T], convert: impl Fn(f32) -> T + Copy) {
+    pub fn limit_part<T>(
+        &self,
+        audio: &[f32],
+        frames: Range<usize>,
+        out: &mut [T],
+        convert: impl Fn(f32) -> T + Copy,
+    ) {
         let (channels, margin) = (self.channels, self.params.margin());
-        let tile_frames = (TILE_SAMPLES / channels).next_multiple_of(BLOCK).max(8 * margin);
-        for (start, out) in frames.step_by(tile_frames).zip(out.chunks_mut(tile_frames * channels)) {
+        let tile_frames = (TILE_SAMPLES / channels)
+            .next_multiple_of(BLOCK)
+            .max(8 * margin);
+        for (start, out) in frames
+            .step_by(tile_frames)
+            .zip(out.chunks_mut(tile_frames * channels))
+        {
             let first = start.saturating_sub(margin);
-            let context = &audio[first * channels..audio.len().min((start + tile_frames + margin) * channels)];
+            let context = &audio
+                [first * channels..audio.len().min((start + tile_frames + margin) * channels)];
             let gains = self.block_gains(context);
             let tile = &audio[start * channels..][..out.len()];
-            apply(tile, &gains[(start - first) / BLOCK..], &self.ramp, out, convert);
+            apply(
+                tile,
+                &gains[(start - first) / BLOCK..],
+                &self.ramp,
+                out,
+                convert,
+            );
         }
     }
 
@@ -51,7 +83,12 @@ impl Limiter {
         }
         let reach = self.params.reach();
         let mut needed = vec![1.0; blocks + 2 * reach];
-        needed_gains(audio, BLOCK * self.channels, self.params.ceiling.linear(), &mut needed[reach..reach + blocks]);
+        needed_gains(
+            audio,
+            BLOCK * self.channels,
+            self.params.ceiling.linear(),
+            &mut needed[reach..reach + blocks],
+        );
         smooth(&needed, reach, &self.pair_taps, self.centre_tap)
     }
 }
@@ -60,9 +97,15 @@ impl Limiter {
 fn needed_gains(audio: &[f32], block_samples: usize, ceiling: f32, needed: &mut [f32]) {
     for (block, peak) in audio.chunks(block_samples).zip(needed.iter_mut()) {
         // Magnitudes order as their bit patterns do, and an integer maximum vectorises.
-        *peak = f32::from_bits(block.iter().fold(0, |peak, sample| peak.max(sample.abs().to_bits())));
+        *peak = f32::from_bits(
+            block
+                .iter()
+                .fold(0, |peak, sample| peak.max(sample.abs().to_bits())),
+        );
     }
-    needed.iter_mut().for_each(|peak| *peak = ceiling / peak.max(ceiling));
+    needed
+        .iter_mut()
+        .for_each(|peak| *peak = ceiling / peak.max(ceiling));
 }
 
 /// Floors and smooths `needed`, which has `reach` ones on each side.
@@ -81,11 +124,17 @@ fn smooth(needed: &[f32], reach: usize, pair_taps: &[f32], centre_tap: f32) -> V
     let mut gains = vec![0.0f32; blocks + 2];
     let sums = &mut gains[1..=blocks];
     for (step, tap) in (1..).zip(pair_taps) {
-        for ((sum, left), right) in sums.iter_mut().zip(&floors[step..]).zip(&floors[2 * reach - step..]) {
+        for ((sum, left), right) in sums
+            .iter_mut()
+            .zip(&floors[step..])
+            .zip(&floors[2 * reach - step..])
+        {
             *sum += (left + right) * tap;
         }
     }
-    sums.iter_mut().zip(&floors[reach..]).for_each(|(sum, floor)| *sum = (*sum + floor * centre_tap).min(1.0));
+    sums.iter_mut()
+        .zip(&floors[reach..])
+        .for_each(|(sum, floor)| *sum = (*sum + floor * centre_tap).min(1.0));
     repeat_edges(&mut gains, 1);
     gains
 }
@@ -99,9 +148,21 @@ fn repeat_edges(values: &mut [f32], width: usize) {
 
 /// `gains` starts with the block before `audio`. Each block ends one ramp and begins the next.
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
-fn apply<T, F: Fn(f32) -> T + Copy>(audio: &[f32], gains: &[f32], ramp: &[f32], out: &mut [T], convert: F) {
+fn apply<T, F: Fn(f32) -> T + Copy>(
+    audio: &[f32],
+    gains: &[f32],
+    ramp: &[f32],
+    out: &mut [T],
+    convert: F,
+) {
     #[inline(always)]
-    fn segment<T>(audio: &[f32], ends: &[f32], ramp: &[f32], out: &mut [T], convert: impl Fn(f32) -> T) {
+    fn segment<T>(
+        audio: &[f32],
+        ends: &[f32],
+        ramp: &[f32],
+        out: &mut [T],
+        convert: impl Fn(f32) -> T,
+    ) {
         let (from, rise) = (ends[0], ends[1] - ends[0]);
         for ((out, sample), step) in out.iter_mut().zip(audio).zip(ramp) {
             *out = convert(sample * (from + rise * step));
@@ -111,7 +172,11 @@ fn apply<T, F: Fn(f32) -> T + Copy>(audio: &[f32], gains: &[f32], ramp: &[f32], 
     let (head, audio) = audio.split_at(half.min(audio.len()));
     let (head_out, out) = out.split_at_mut(head.len());
     segment(head, gains, &ramp[half..], head_out, convert);
-    for ((audio, out), ends) in audio.chunks(ramp.len()).zip(out.chunks_mut(ramp.len())).zip(gains[1..].windows(2)) {
+    for ((audio, out), ends) in audio
+        .chunks(ramp.len())
+        .zip(out.chunks_mut(ramp.len()))
+        .zip(gains[1..].windows(2))
+    {
         segment(audio, ends, ramp, out, convert);
     }
 }

@@ -35,8 +35,14 @@ impl TryFrom<f32> for Ceiling {
     type Error = Error;
 
     fn try_from(linear: f32) -> Result<Self> {
-        ensure!(linear >= 0.0 || linear.is_nan(), "a linear ceiling is positive; for decibels write {linear}dB");
-        ensure!(linear.is_finite() && linear >= 1e-6, "a ceiling is finite and at least 1e-6 (-120dB), not {linear}");
+        ensure!(
+            linear >= 0.0 || linear.is_nan(),
+            "a linear ceiling is positive; for decibels write {linear}dB"
+        );
+        ensure!(
+            linear.is_finite() && linear >= 1e-6,
+            "a ceiling is finite and at least 1e-6 (-120dB), not {linear}"
+        );
         Ok(Self(linear))
     }
 }
@@ -47,7 +53,12 @@ impl FromStr for Ceiling {
     fn from_str(text: &str) -> Result<Self> {
         // Text pasted from a document has a typographic minus.
         let text = text.trim().to_lowercase().replace('\u{2212}', "-");
-        let number = |text: &str| text.trim().parse::<f64>().ok().context("expected a value like 0.977, -1dB or off");
+        let number = |text: &str| {
+            text.trim()
+                .parse::<f64>()
+                .ok()
+                .context("expected a value like 0.977, -1dB or off")
+        };
         match text.strip_suffix("db").or(text.strip_suffix("dbfs")) {
             _ if text == "off" => Ok(Self::OFF),
             Some(decibels) => Self::try_from(audio::from_decibels(number(decibels)?) as f32),
@@ -58,7 +69,11 @@ impl FromStr for Ceiling {
 
 impl fmt::Display for Ceiling {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if self.is_off() { write!(out, "off") } else { write!(out, "{}", self.0) }
+        if self.is_off() {
+            write!(out, "off")
+        } else {
+            write!(out, "{}", self.0)
+        }
     }
 }
 
@@ -71,7 +86,10 @@ pub struct LimiterParams {
 impl LimiterParams {
     pub fn new(ceiling: Ceiling, sample_rate: u32) -> Result<Self> {
         audio::check_rate(sample_rate)?;
-        Ok(Self { ceiling, sample_rate })
+        Ok(Self {
+            ceiling,
+            sample_rate,
+        })
     }
 
     pub fn sample_rate(&self) -> u32 {
@@ -80,7 +98,9 @@ impl LimiterParams {
 
     /// How many blocks on each side a peak holds the gain down.
     pub fn reach(&self) -> usize {
-        (REACH_MS * u64::from(self.sample_rate)).div_ceil(1000 * BLOCK as u64).max(1) as usize
+        (REACH_MS * u64::from(self.sample_rate))
+            .div_ceil(1000 * BLOCK as u64)
+            .max(1) as usize
     }
 
     /// How many frames on each side can influence an output sample.
@@ -91,6 +111,9 @@ impl LimiterParams {
 
 impl Default for LimiterParams {
     fn default() -> Self {
-        Self { ceiling: Ceiling::DEFAULT, sample_rate: DEFAULT_RATE }
+        Self {
+            ceiling: Ceiling::DEFAULT,
+            sample_rate: DEFAULT_RATE,
+        }
     }
 }

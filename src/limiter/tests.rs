@@ -1,20 +1,31 @@
-use super::graph::{CEILING_INPUT, Layout, emit};
 use super::host::Limiter;
 use super::*;
+use crate::audio::distance::Distance;
+use crate::audio::gaussian;
 use crate::audio::quantise;
+use crate::backend::Tensor;
 use crate::onnx::{DataType, Model};
-use crate::runtime::Tensor;
+use crate::passes::limiter::{CEILING_INPUT, Layout, emit};
 use crate::testing::*;
-use crate::verify::measure::Distance;
-use crate::verify::signals::gaussian;
 use proptest::prelude::*;
 
 fn graph(params: &LimiterParams, run_time_ceiling: bool) -> Model {
     let mut inputs = vec![binding("in", DataType::F32, &[1, -1, -1])];
     inputs.extend(run_time_ceiling.then(|| binding(CEILING_INPUT, DataType::F32, &[])));
-    model(17, inputs, binding("out", DataType::F32, &[1, -1, -1]), |patch| {
-        emit(patch, "in", Layout::BATCH_CHANNELS_TIME, params, run_time_ceiling)
-    })
+    model(
+        17,
+        inputs,
+        binding("out", DataType::F32, &[1, -1, -1]),
+        |patch| {
+            emit(
+                patch,
+                "in",
+                Layout::BATCH_CHANNELS_TIME,
+                params,
+                run_time_ceiling,
+            )
+        },
+    )
 }
 
 fn host(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f32> {
@@ -22,7 +33,9 @@ fn host(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f32> {
 }
 
 fn planar(audio: &[f32], channels: usize) -> Tensor {
-    Tensor::from_f32(&[audio.len() / channels, channels, 1], audio.into()).unwrap().transposed()
+    Tensor::from_f32(&[audio.len() / channels, channels, 1], audio.into())
+        .unwrap()
+        .transposed()
 }
 
 fn same_bits(a: &[f32], b: &[f32]) -> bool {
@@ -32,16 +45,34 @@ fn same_bits(a: &[f32], b: &[f32]) -> bool {
 #[test]
 fn all_three_forms_match_the_golden_vectors() {
     let (golden, params) = (arrays("limiter/golden.npz"), LimiterParams::default());
-    let cases: Vec<&str> = golden.keys().filter_map(|name| name.strip_suffix("_in")).collect();
+    let cases: Vec<&str> = golden
+        .keys()
+        .filter_map(|name| name.strip_suffix("_in"))
+        .collect();
     assert_eq!(cases.len(), 6);
     for case in cases {
-        let (input, wanted) =
-            (&golden[&format!("{case}_in")], golden[&format!("{case}_out")].clone().transposed().to_f64());
+        let (input, wanted) = (
+            &golden[&format!("{case}_in")],
+            golden[&format!("{case}_out")].clone().transposed().to_f64(),
+        );
         let (audio, channels) = (interleaved(input), input.shape()[0]);
-        let from_graph = interleaved(&run(&graph(&params, false), [("in", planar(&audio, channels))]));
-        assert!(Distance::between(&wanted, &reference::limit(&params, &audio, channels)).largest < 1e-12, "{case}");
-        assert!(Distance::between(&wanted, &host(&params, &audio, channels)).largest < 1e-6, "{case}");
-        assert!(Distance::between(&wanted, &from_graph).largest < 1e-6, "{case}");
+        let from_graph = interleaved(&run(
+            &graph(&params, false),
+            [("in", planar(&audio, channels))],
+        ));
+        assert!(
+            Distance::between(&wanted, &reference::limit(&params, &audio, channels)).largest
+                < 1e-12,
+            "{case}"
+        );
+        assert!(
+            Distance::between(&wanted, &host(&params, &audio, channels)).largest < 1e-6,
+            "{case}"
+        );
+        assert!(
+            Distance::between(&wanted, &from_graph).largest < 1e-6,
+            "{case}"
+        );
     }
 }
 
@@ -51,10 +82,18 @@ fn the_graph_is_bit_identical_to_the_host_at_every_rate_and_ragged_length() {
         let params = LimiterParams::new(Ceiling::DEFAULT, rate).unwrap();
         let mut runner = open(&graph(&params, false));
         for frames in (1..=130).chain([575, 576, 577, 4096, 3 * 4096, 70_001]) {
-            let audio: Vec<f32> =
-                gaussian(frames * channels, frames as u64).iter().map(|sample| 0.4 * sample).collect();
-            let output = runner.run(&named([("in", planar(&audio, channels))])).unwrap().remove(0);
-            assert!(same_bits(&interleaved(&output), &host(&params, &audio, channels)), "{frames} frames at {rate} Hz");
+            let audio: Vec<f32> = gaussian(frames * channels, frames as u64)
+                .iter()
+                .map(|sample| 0.4 * sample)
+                .collect();
+            let output = runner
+                .run(&named([("in", planar(&audio, channels))]))
+                .unwrap()
+                .remove(0);
+            assert!(
+                same_bits(&interleaved(&output), &host(&params, &audio, channels)),
+                "{frames} frames at {rate} Hz"
+            );
         }
     }
 }
@@ -70,16 +109,32 @@ fn there_is_no_drift_over_380_seconds() {
 #[test]
 fn the_graph_has_no_resize_no_conv_and_no_other_float_type() {
     let graph = graph(&LimiterParams::default(), true).graph;
-    assert!(!graph.node.iter().any(|node| ["Resize", "Conv", "Cast"].contains(&node.op_type())));
-    assert!(graph.initializer.iter().all(|tensor| [DataType::F32, DataType::I64].contains(&tensor.element_type())));
+    assert!(
+        !graph
+            .node
+            .iter()
+            .any(|node| ["Resize", "Conv", "Cast"].contains(&node.op_type()))
+    );
+    assert!(
+        graph
+            .initializer
+            .iter()
+            .all(|tensor| [DataType::F32, DataType::I64].contains(&tensor.element_type()))
+    );
 }
 
 #[test]
 fn a_run_time_ceiling_acts_as_a_stored_one_and_can_bypass() {
-    let (mut runner, audio) = (open(&graph(&LimiterParams::default(), true)), gaussian(2000, 3));
+    let (mut runner, audio) = (
+        open(&graph(&LimiterParams::default(), true)),
+        gaussian(2000, 3),
+    );
     let huge: Vec<f32> = audio.iter().map(|sample| sample * 1e12).collect();
     let mut limit = |audio: &[f32], ceiling: f32| {
-        let inputs = named([("in", planar(audio, 2)), (CEILING_INPUT, Tensor::from_f32(&[], vec![ceiling]).unwrap())]);
+        let inputs = named([
+            ("in", planar(audio, 2)),
+            (CEILING_INPUT, Tensor::from_f32(&[], vec![ceiling]).unwrap()),
+        ]);
         interleaved(&runner.run(&inputs).unwrap()[0])
     };
     let half = LimiterParams::new("0.5".parse().unwrap(), 44_100).unwrap();
@@ -91,17 +146,38 @@ fn a_run_time_ceiling_acts_as_a_stored_one_and_can_bypass() {
 fn ceilings_parse_as_people_write_them() {
     let linear = |text: &str| text.parse::<Ceiling>().unwrap().linear();
     assert_eq!(linear("0.977"), 0.977);
-    assert!(["-1dB", "-1 db", "\u{2212}1dBFS"].into_iter().all(|text| linear(text) == 0.891_250_9));
+    assert!(
+        ["-1dB", "-1 db", "\u{2212}1dBFS"]
+            .into_iter()
+            .all(|text| linear(text) == 0.891_250_9)
+    );
     assert!("off".parse::<Ceiling>().unwrap().is_off());
     assert_refused("-1".parse::<Ceiling>(), &["-1dB"]);
-    assert!(["0", "nan", "inf", "loud", "", "1e40"].into_iter().all(|text| text.parse::<Ceiling>().is_err()));
+    assert!(
+        ["0", "nan", "inf", "loud", "", "1e40"]
+            .into_iter()
+            .all(|text| text.parse::<Ceiling>().is_err())
+    );
 }
 
 #[test]
 fn quiet_audio_passes_bit_for_bit_at_every_reach() {
-    let audio: Vec<f32> = gaussian(4000, 5).iter().map(|sample| (0.3 * sample).clamp(-0.977, 0.977)).collect();
+    let audio: Vec<f32> = gaussian(4000, 5)
+        .iter()
+        .map(|sample| (0.3 * sample).clamp(-0.977, 0.977))
+        .collect();
     for rate in (1..=60).map(|reach| reach * 12_800) {
-        assert!(same_bits(&host(&LimiterParams::new(Ceiling::DEFAULT, rate).unwrap(), &audio, 2), &audio), "{rate}");
+        assert!(
+            same_bits(
+                &host(
+                    &LimiterParams::new(Ceiling::DEFAULT, rate).unwrap(),
+                    &audio,
+                    2
+                ),
+                &audio
+            ),
+            "{rate}"
+        );
     }
 }
 
@@ -125,7 +201,7 @@ proptest! {
         let (params, audio) = (LimiterParams::new(Ceiling::DEFAULT, rate).unwrap(), gaussian(2 * frames, seed));
         let (mut stream, mut limited, mut gains, mut out) = (stream::Stream::new(&params, 2), Vec::new(), Vec::new(), Vec::new());
         for piece in audio.chunks(2 * piece).map(Some).chain([None]) {
-            let part = stream.push(piece);
+            let part = if let Some(piece) = piece { stream.process(piece) } else { stream.flush() };
             part.limit(&mut out, |sample| sample);
             limited.extend_from_slice(&out);
             gains.extend(part.gains());

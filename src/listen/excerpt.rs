@@ -1,10 +1,10 @@
 //! The stretches of audio that the page embeds: a browser will not let it read the files beside it.
 
-use super::reduction_db;
 use super::tracks::{CLIPPED, LIMITED, OUTLINE_FRAMES, RAW, Rendered, as_float};
 use crate::audio::meter::{Levels, Meter};
 use crate::audio::{Format, power_to_decibels, spectrum};
 use crate::limiter::host::Limiter;
+use crate::limiter::reduction::reduction_db;
 use crate::limiter::{BLOCK, LimiterParams};
 use anyhow::Result;
 use base64::Engine;
@@ -50,11 +50,16 @@ pub fn choose(
     let (outline, length) = (&take.outline, length.min(take.frames));
     let mut order: Vec<usize> = (0..outline.len()).collect();
     order.sort_by(|&a, &b| {
-        outline[a].gain.total_cmp(&outline[b].gain).then(outline[b].peak.total_cmp(&outline[a].peak))
+        outline[a]
+            .gain
+            .total_cmp(&outline[b].gain)
+            .then(outline[b].peak.total_cmp(&outline[a].peak))
     });
     let mut chosen: Vec<usize> = Vec::new();
     for point in order {
-        let is_apart = chosen.iter().all(|other| other.abs_diff(point) * OUTLINE_FRAMES >= length);
+        let is_apart = chosen
+            .iter()
+            .all(|other| other.abs_diff(point) * OUTLINE_FRAMES >= length);
         if chosen.len() < count && is_apart && (chosen.is_empty() || outline[point].gain < 1.0) {
             chosen.push(point);
         }
@@ -63,11 +68,23 @@ pub fn choose(
         let (moment, channels) = (point * OUTLINE_FRAMES, format.channels);
         let start = moment.saturating_sub(length / 2).min(take.frames - length) / BLOCK * BLOCK;
         let samples = start * channels..(start + length) * channels;
-        let (raw, limited_pcm): (Vec<f32>, Vec<i16>) =
-            (take.read(RAW, samples.clone())?, take.read(LIMITED, samples.clone())?);
-        let (clipped, limited) = (as_float(&take.read(CLIPPED, samples)?), as_float(&limited_pcm));
-        let levels = |audio: &[f32]| Meter::new(format).and_then(|mut meter| meter.add(audio).map(|()| meter.levels()));
-        let removed = |kept: &[f32]| raw.iter().zip(kept).map(|(raw, kept)| raw - kept).collect::<Vec<f32>>();
+        let (raw, limited_pcm): (Vec<f32>, Vec<i16>) = (
+            take.read(RAW, samples.clone())?,
+            take.read(LIMITED, samples.clone())?,
+        );
+        let (clipped, limited) = (
+            as_float(&take.read(CLIPPED, samples)?),
+            as_float(&limited_pcm),
+        );
+        let levels = |audio: &[f32]| {
+            Meter::new(format).and_then(|mut meter| meter.add(audio).map(|()| meter.levels()))
+        };
+        let removed = |kept: &[f32]| {
+            raw.iter()
+                .zip(kept)
+                .map(|(raw, kept)| raw - kept)
+                .collect::<Vec<f32>>()
+        };
         let gains = Limiter::new(params, channels).block_gains(&raw);
         Ok(Excerpt {
             start: start as f64 / f64::from(format.rate),
@@ -87,14 +104,17 @@ pub fn choose(
 /// Hann-windowed, linear in frequency, with the channels' power averaged.
 fn spectrogram(audio: &[f32], channels: usize) -> Vec<u8> {
     let ([columns, rows], frames) = (SPECTROGRAM_SIZE, audio.len() / channels);
-    let window: Vec<f64> =
-        (0..SPECTROGRAM_FRAMES).map(|at| 2.0 * (PI * at as f64 / SPECTROGRAM_FRAMES as f64).sin().powi(2)).collect();
+    let window: Vec<f64> = (0..SPECTROGRAM_FRAMES)
+        .map(|at| 2.0 * (PI * at as f64 / SPECTROGRAM_FRAMES as f64).sin().powi(2))
+        .collect();
     let column = |column: usize| {
         let start = frames.saturating_sub(SPECTROGRAM_FRAMES) * column / (columns - 1);
         let mut bands = vec![0.0; rows];
         for channel in 0..channels {
             let sample = |at: usize| {
-                audio.get((start + at) * channels + channel).map_or(0.0, |&sample| f64::from(sample) * window[at])
+                audio
+                    .get((start + at) * channels + channel)
+                    .map_or(0.0, |&sample| f64::from(sample) * window[at])
             };
             let power = spectrum::power(&(0..SPECTROGRAM_FRAMES).map(sample).collect::<Vec<_>>());
             bands
@@ -102,7 +122,9 @@ fn spectrogram(audio: &[f32], channels: usize) -> Vec<u8> {
                 .zip(power[1..].chunks(SPECTROGRAM_FRAMES / 2 / rows))
                 .for_each(|(band, bins)| *band += bins.iter().sum::<f64>() / channels as f64);
         }
-        bands.into_iter().map(|power| (255.0 * (1.0 + power_to_decibels(power) / SPECTROGRAM_RANGE_DB)) as u8)
+        bands
+            .into_iter()
+            .map(|power| (255.0 * (1.0 + power_to_decibels(power) / SPECTROGRAM_RANGE_DB)) as u8)
     };
     (0..columns).flat_map(column).collect()
 }

@@ -3,11 +3,11 @@
 use super::excerpt::{self, SPECTROGRAM_SIZE};
 use super::tracks::{Rendered, TRACKS};
 use crate::audio::Format;
-use crate::files::percent_encoded;
 use crate::limiter::LimiterParams;
 use crate::report::html::{page, table};
 use anyhow::Result;
 use maud::{Markup, PreEscaped, html};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 /// The page holds at most this much audio, about 35 MB, however long the inputs are.
@@ -15,19 +15,40 @@ const EMBEDDED_SAMPLES: usize = 50 * 44_100 * 2;
 const EXCERPT_SECONDS: usize = 5;
 const MOST_MOMENTS: usize = 6;
 const OVERVIEW_POINTS: usize = 1200;
-const PLAYABLE: [&str; 5] = ["Raw", "Clipped", "Limited", "Clip removed", "Limiter removed"];
+const PLAYABLE: [&str; 5] = [
+    "Raw",
+    "Clipped",
+    "Limited",
+    "Clip removed",
+    "Limiter removed",
+];
 
-pub fn render(takes: &[Rendered], about: &[String], format: Format, params: &LimiterParams) -> Result<String> {
+pub fn render(
+    takes: &[Rendered],
+    about: &[String],
+    format: Format,
+    params: &LimiterParams,
+) -> Result<String> {
     let frames_each = EMBEDDED_SAMPLES / format.channels / takes.len().max(1);
     let length = frames_each.min(EXCERPT_SECONDS * format.rate as usize);
     let describe = |take: &Rendered| {
-        let points = take.outline.chunks(take.outline.len().div_ceil(OVERVIEW_POINTS));
+        let points = take
+            .outline
+            .chunks(take.outline.len().div_ceil(OVERVIEW_POINTS));
         let (peaks, gains): (Vec<f32>, Vec<f32>) = points
             .map(|points| {
-                points.iter().fold((0f32, 1f32), |(peak, gain), point| (peak.max(point.peak), gain.min(point.gain)))
+                points.iter().fold((0f32, 1f32), |(peak, gain), point| {
+                    (peak.max(point.peak), gain.min(point.gain))
+                })
             })
             .unzip();
-        let excerpts = excerpt::choose(take, (frames_each / length).min(MOST_MOMENTS), length, format, params)?;
+        let excerpts = excerpt::choose(
+            take,
+            (frames_each / length).min(MOST_MOMENTS),
+            length,
+            format,
+            params,
+        )?;
         Ok(
             json!({ "seconds": take.frames as f64 / f64::from(format.rate), "peaks": peaks, "gains": gains, "excerpts": excerpts }),
         )
@@ -101,14 +122,17 @@ fn blind_test() -> Markup {
 }
 
 fn whole_files(take: &Rendered) -> Markup {
-    let levels = TRACKS.iter().zip(take.levels).map(|(track, levels)| levels.row(track.title));
+    let levels = TRACKS
+        .iter()
+        .zip(take.levels)
+        .map(|(track, levels)| levels.row(track.title));
     html! {
         section.per-take {
             h3 { "The whole files" }
             p { (take.reduction) }
             @for note in &take.notes { p.soft { "Note: " (note) "." } }
             (table(["Track", "Peak", "True peak", "Loudness"], levels))
-            .row { @for track in TRACKS { a href={ "./" (percent_encoded(&take.folder, b"")) "/" (track.file) } { (track.title) } } }
+            .row { @for track in TRACKS { a href={ "./" (utf8_percent_encode(&take.folder, NON_ALPHANUMERIC)) "/" (track.file) } { (track.title) } } }
         }
     }
 }

@@ -1,10 +1,10 @@
 //! One input's WAVs, written window by window, and what is measured on the way.
 
-use super::Reduction;
 use crate::audio::meter::{Levels, Meter};
 use crate::audio::quantise::{self, FULL_SCALE, Tpdf};
 use crate::audio::{Format, SampleFormat, WavWriter};
 use crate::limiter::host::Limiter;
+use crate::limiter::reduction::Reduction;
 use crate::limiter::{BLOCK, LimiterParams};
 use anyhow::Result;
 use std::fs::File;
@@ -25,7 +25,11 @@ pub struct Track {
 }
 
 const fn track(file: &'static str, title: &'static str, format: SampleFormat) -> Track {
-    Track { file, title, format }
+    Track {
+        file,
+        title,
+        format,
+    }
 }
 
 pub const RAW: usize = 0;
@@ -35,11 +39,31 @@ pub const TRACKS: [Track; 8] = [
     track("raw.wav", "Raw", SampleFormat::F32),
     track("clipped.wav", "Clipped", SampleFormat::S16),
     track("limited.wav", "Limited", SampleFormat::S16),
-    track("removed-by-limiter.wav", "What the limiter removed", SampleFormat::F32),
-    track("removed-by-clip.wav", "What the clip removed", SampleFormat::F32),
-    track("error-nearest-plus-60dB.wav", "Rounding error, +60 dB", SampleFormat::F32),
-    track("error-truncate-plus-60dB.wav", "Truncation error, +60 dB", SampleFormat::F32),
-    track("error-tpdf-plus-60dB.wav", "Dither error, +60 dB", SampleFormat::F32),
+    track(
+        "removed-by-limiter.wav",
+        "What the limiter removed",
+        SampleFormat::F32,
+    ),
+    track(
+        "removed-by-clip.wav",
+        "What the clip removed",
+        SampleFormat::F32,
+    ),
+    track(
+        "error-nearest-plus-60dB.wav",
+        "Rounding error, +60 dB",
+        SampleFormat::F32,
+    ),
+    track(
+        "error-truncate-plus-60dB.wav",
+        "Truncation error, +60 dB",
+        SampleFormat::F32,
+    ),
+    track(
+        "error-tpdf-plus-60dB.wav",
+        "Dither error, +60 dB",
+        SampleFormat::F32,
+    ),
 ];
 
 #[derive(Clone, Copy)]
@@ -65,8 +89,10 @@ pub struct Rendered {
 impl Rendered {
     pub fn read<T: bytemuck::Pod>(&self, track: usize, samples: Range<usize>) -> Result<Vec<T>> {
         let ((path, offset), mut values) = (&self.files[track], vec![T::zeroed(); samples.len()]);
-        File::open(path)?
-            .read_exact_at(bytemuck::cast_slice_mut(&mut values), offset + (samples.start * size_of::<T>()) as u64)?;
+        File::open(path)?.read_exact_at(
+            bytemuck::cast_slice_mut(&mut values),
+            offset + (samples.start * size_of::<T>()) as u64,
+        )?;
         Ok(values)
     }
 }
@@ -85,14 +111,23 @@ pub struct Tracks {
 }
 
 pub fn as_float(pcm: &[i16]) -> Vec<f32> {
-    pcm.iter().map(|&steps| f32::from(steps) / FULL_SCALE).collect()
+    pcm.iter()
+        .map(|&steps| f32::from(steps) / FULL_SCALE)
+        .collect()
 }
 
 impl Tracks {
-    pub fn create(out: &Path, folder: String, format: Format, params: &LimiterParams, frames: usize) -> Result<Self> {
+    pub fn create(
+        out: &Path,
+        folder: String,
+        format: Format,
+        params: &LimiterParams,
+        frames: usize,
+    ) -> Result<Self> {
         let writer = |track: &Track| {
             let path = out.join(&folder).join(track.file);
-            WavWriter::create(&path, format, track.format, Some(frames as u64)).map(|writer| (path, writer))
+            WavWriter::create(&path, format, track.format, Some(frames as u64))
+                .map(|writer| (path, writer))
         };
         Ok(Self {
             writers: TRACKS.iter().map(writer).collect::<Result<_>>()?,
@@ -102,31 +137,56 @@ impl Tracks {
             written: 0,
             limiter: Limiter::new(params, format.channels),
             dither: Tpdf::default(),
-            meters: [Meter::new(format)?, Meter::new(format)?, Meter::new(format)?],
+            meters: [
+                Meter::new(format)?,
+                Meter::new(format)?,
+                Meter::new(format)?,
+            ],
             reduction: Reduction::default(),
-            outline: vec![Point { peak: 0.0, gain: 1.0 }; frames.div_ceil(OUTLINE_FRAMES)],
+            outline: vec![
+                Point {
+                    peak: 0.0,
+                    gain: 1.0
+                };
+                frames.div_ceil(OUTLINE_FRAMES)
+            ],
         })
     }
 
     /// Takes one call's two outputs and the frames to keep of them, and drops the encoder's padding.
     pub fn add(&mut self, raw: &[f32], pcm: &[i32], keep: Range<usize>) -> Result<()> {
-        let (channels, keep) = (self.channels, keep.start..keep.end.min(keep.start + self.frames - self.written));
+        let (channels, keep) = (
+            self.channels,
+            keep.start..keep.end.min(keep.start + self.frames - self.written),
+        );
         let samples = keep.start * channels..keep.end * channels;
-        let gains = &self.limiter.block_gains(raw)[1 + keep.start / BLOCK..=keep.end.div_ceil(BLOCK)];
+        let gains =
+            &self.limiter.block_gains(raw)[1 + keep.start / BLOCK..=keep.end.div_ceil(BLOCK)];
         let unquantised = &self.limiter.limit(raw, |sample| sample)[samples.clone()];
-        let limited: Vec<i16> = pcm[samples.clone()].iter().map(|&steps| steps as i16).collect();
+        let limited: Vec<i16> = pcm[samples.clone()]
+            .iter()
+            .map(|&steps| steps as i16)
+            .collect();
         let raw = &raw[samples];
         // The original tail is a clip, a scale and a truncation, which is what this does.
-        let clipped: Vec<i16> = raw.iter().map(|&sample| quantise::truncate(sample)).collect();
+        let clipped: Vec<i16> = raw
+            .iter()
+            .map(|&sample| quantise::truncate(sample))
+            .collect();
 
-        let each = |value: &mut dyn FnMut(usize) -> f32| (0..raw.len()).map(value).collect::<Vec<f32>>();
+        let each =
+            |value: &mut dyn FnMut(usize) -> f32| (0..raw.len()).map(value).collect::<Vec<f32>>();
         let steps = |at: usize| unquantised[at].clamp(-1.0, 1.0) * FULL_SCALE;
         let error = |at: usize, quantised: f32| (quantised - steps(at)) * (ERROR_GAIN / FULL_SCALE);
         let mut writers = self.writers.iter_mut().map(|(_, writer)| writer);
         let mut write = |bytes: &[u8]| writers.next().map_or(Ok(()), |writer| writer.write(bytes));
-        [bytemuck::cast_slice(raw), bytemuck::cast_slice(&clipped), bytemuck::cast_slice(&limited)]
-            .into_iter()
-            .try_for_each(&mut write)?;
+        [
+            bytemuck::cast_slice(raw),
+            bytemuck::cast_slice(&clipped),
+            bytemuck::cast_slice(&limited),
+        ]
+        .into_iter()
+        .try_for_each(&mut write)?;
         let differences: [&mut dyn FnMut(usize) -> f32; 5] = [
             &mut |at| raw[at] - unquantised[at],
             &mut |at| raw[at] - raw[at].clamp(-1.0, 1.0),
@@ -134,7 +194,9 @@ impl Tracks {
             &mut |at| error(at, quantise::truncate(unquantised[at]).into()),
             &mut |at| error(at, self.dither.round(steps(at).into()) as f32),
         ];
-        differences.into_iter().try_for_each(|value| write(bytemuck::cast_slice(&each(value))))?;
+        differences
+            .into_iter()
+            .try_for_each(|value| write(bytemuck::cast_slice(&each(value))))?;
 
         self.meters
             .iter_mut()
@@ -144,7 +206,9 @@ impl Tracks {
         for (block, (audio, gain)) in raw.chunks(BLOCK * channels).zip(gains).enumerate() {
             let point = &mut self.outline[(self.written + block * BLOCK) / OUTLINE_FRAMES];
             *point = Point {
-                peak: audio.iter().fold(point.peak, |peak, sample| peak.max(sample.abs())),
+                peak: audio
+                    .iter()
+                    .fold(point.peak, |peak, sample| peak.max(sample.abs())),
                 gain: point.gain.min(*gain),
             };
         }
@@ -157,7 +221,17 @@ impl Tracks {
             let offset = writer.data_offset();
             writer.finish().map(|()| (path, offset))
         };
-        let Self { folder, frames, writers, meters, reduction, outline, .. } = self;
+        // A decoder may emit a little less than its input's length.
+        let Self {
+            folder,
+            written: frames,
+            writers,
+            meters,
+            reduction,
+            mut outline,
+            ..
+        } = self;
+        outline.truncate(frames.div_ceil(OUTLINE_FRAMES));
         let files = writers.into_iter().map(finish).collect::<Result<_>>()?;
         Ok(Rendered {
             name,

@@ -44,11 +44,19 @@ enum Step {
 
 impl<'a> Constant<'a> {
     pub(super) fn find(name: &str, writer_of: &dyn Fn(&str) -> Option<Writer<'a>>) -> Option<Self> {
-        Search { writer_of, visits_left: MOST_VISITS }.constant(name)
+        Search {
+            writer_of,
+            visits_left: MOST_VISITS,
+        }
+        .constant(name)
     }
 
     fn stored(tensor: Cow<'a, TensorProto>) -> Self {
-        Self { dims: tensor.dims.clone(), data_type: tensor.element_type(), origin: Origin::Stored(tensor) }
+        Self {
+            dims: tensor.dims.clone(),
+            data_type: tensor.element_type(),
+            origin: Origin::Stored(tensor),
+        }
     }
 
     /// The shape as the reader sees it.
@@ -61,7 +69,9 @@ impl<'a> Constant<'a> {
     }
 
     pub fn element_count(&self) -> Option<u64> {
-        self.dims.iter().try_fold(1u64, |count, &dim| count.checked_mul(u64::try_from(dim).ok()?))
+        self.dims.iter().try_fold(1u64, |count, &dim| {
+            count.checked_mul(u64::try_from(dim).ok()?)
+        })
     }
 
     /// The tensor in the file that holds the weights.
@@ -93,7 +103,10 @@ impl<'a> Constant<'a> {
 
     /// A short list of integers, such as a shape or axes.
     pub fn integers(&self) -> Option<Vec<i64>> {
-        let values = self.element_count().filter(|&count| count <= 64).and_then(|_| self.values().ok())?;
+        let values = self
+            .element_count()
+            .filter(|&count| count <= 64)
+            .and_then(|_| self.values().ok())?;
         Some(values.into_iter().map(|value| value as i64).collect())
     }
 
@@ -115,7 +128,9 @@ impl<'a> Constant<'a> {
 
     fn array(&self) -> Result<ArrayD<f64>> {
         let (step, inputs) = match &self.origin {
-            Origin::Stored(tensor) => return Ok(ArrayD::from_shape_vec(self.shape(), tensor.values()?)?),
+            Origin::Stored(tensor) => {
+                return Ok(ArrayD::from_shape_vec(self.shape(), tensor.values()?)?);
+            }
             Origin::Computed(step, inputs) => (step, inputs),
         };
         let mut values = inputs[0].array()?;
@@ -132,16 +147,25 @@ impl<'a> Constant<'a> {
                 return Ok(transposed);
             }
             Step::Norm(axes) => {
-                let sum_over = |sums: ArrayD<f64>, &axis: &usize| sums.sum_axis(Axis(axis)).insert_axis(Axis(axis));
-                let sums = axes.iter().fold(values.mapv_into(|value| value * value), sum_over);
-                values = ArrayD::from_shape_vec(self.shape(), sums.iter().map(|sum| sum.sqrt()).collect())?;
+                let sum_over = |sums: ArrayD<f64>, &axis: &usize| {
+                    sums.sum_axis(Axis(axis)).insert_axis(Axis(axis))
+                };
+                let sums = axes
+                    .iter()
+                    .fold(values.mapv_into(|value| value * value), sum_over);
+                values = ArrayD::from_shape_vec(
+                    self.shape(),
+                    sums.iter().map(|sum| sum.sqrt()).collect(),
+                )?;
             }
             Step::Mul => values *= &inputs[1].array()?,
             Step::Div => values /= &inputs[1].array()?,
             &Step::Quantise(axis) => Zip::from(&mut values)
                 .and_broadcast(&along(axis, 1)?)
                 .and_broadcast(&along(axis, 2)?)
-                .for_each(|value, scale, zero| *value = quantised(*value / scale, *zero, self.data_type)),
+                .for_each(|value, scale, zero| {
+                    *value = quantised(*value / scale, *zero, self.data_type)
+                }),
             &Step::Dequantise(axis) => values = (values - along(axis, 2)?) * along(axis, 1)?,
         }
         Ok(if matches!(step, Step::Quantise(_)) {
@@ -154,7 +178,9 @@ impl<'a> Constant<'a> {
 
 /// A list shaped so that it broadcasts along one axis.
 fn per_axis(list: Vec<f64>, axis: usize, rank: usize) -> Result<ArrayD<f64>> {
-    let shape: Vec<usize> = (0..rank).map(|other| if other == axis { list.len() } else { 1 }).collect();
+    let shape: Vec<usize> = (0..rank)
+        .map(|other| if other == axis { list.len() } else { 1 })
+        .collect();
     Ok(ArrayD::from_shape_vec(shape, list)?)
 }
 
@@ -190,13 +216,19 @@ impl<'a> Search<'_, 'a> {
             _ => return None,
         };
         let names = node.input.iter().take_while(|name| !name.is_empty());
-        let mut inputs: Vec<Constant> = names.map(|name| self.constant(name)).collect::<Option<_>>()?;
+        let mut inputs: Vec<Constant> = names
+            .map(|name| self.constant(name))
+            .collect::<Option<_>>()?;
         // A weight norm's gain may be either factor.
         if node.is("Mul") {
             inputs.sort_by_key(|input| std::cmp::Reverse(input.element_count()));
         }
         let (step, dims, data_type) = compute(node, inputs.first()?, &inputs[1..])?;
-        Some(Constant { dims, data_type, origin: Origin::Computed(step, inputs) })
+        Some(Constant {
+            dims,
+            data_type,
+            origin: Origin::Computed(step, inputs),
+        })
     }
 }
 
@@ -205,7 +237,9 @@ type Computed = Option<(Step, Vec<i64>, DataType)>;
 
 fn axis_of(constant: &Constant, axis: i64) -> Option<usize> {
     let rank = constant.dims.len() as i64;
-    (-rank..rank).contains(&axis).then(|| axis.rem_euclid(rank) as usize)
+    (-rank..rank)
+        .contains(&axis)
+        .then(|| axis.rem_euclid(rank) as usize)
 }
 
 fn cast(node: &Node, input: &Constant, _: &[Constant]) -> Computed {
@@ -215,7 +249,10 @@ fn cast(node: &Node, input: &Constant, _: &[Constant]) -> Computed {
 fn transpose(node: &Node, input: &Constant, _: &[Constant]) -> Computed {
     let rank = input.dims.len();
     let order: Vec<usize> = match node.ints("perm") {
-        Some(order) => order.iter().map(|&axis| axis_of(input, axis)).collect::<Option<_>>()?,
+        Some(order) => order
+            .iter()
+            .map(|&axis| axis_of(input, axis))
+            .collect::<Option<_>>()?,
         None => (0..rank).rev().collect(),
     };
     let dims = order.iter().map(|&axis| input.dims[axis]).collect();
@@ -225,11 +262,18 @@ fn transpose(node: &Node, input: &Constant, _: &[Constant]) -> Computed {
 
 fn reshape(_: &Node, input: &Constant, rest: &[Constant]) -> Computed {
     let mut dims = rest.first()?.integers()?;
-    for (dim, &kept) in dims.iter_mut().zip(&input.dims).filter(|(dim, _)| **dim == 0) {
+    for (dim, &kept) in dims
+        .iter_mut()
+        .zip(&input.dims)
+        .filter(|(dim, _)| **dim == 0)
+    {
         *dim = kept;
     }
     let count = i64::try_from(input.element_count()?).ok()?;
-    let product = |dims: &[i64]| dims.iter().try_fold(1i64, |product, &dim| product.checked_mul(dim));
+    let product = |dims: &[i64]| {
+        dims.iter()
+            .try_fold(1i64, |product, &dim| product.checked_mul(dim))
+    };
     if let Some(open) = dims.iter().position(|&dim| dim == -1) {
         dims[open] = count.checked_div(product(&dims)?.checked_neg()?)?;
     }
@@ -242,12 +286,21 @@ fn norm(node: &Node, input: &Constant, rest: &[Constant]) -> Computed {
         Some(axes) => axes.integers()?,
         None => node.ints("axes").unwrap_or_default().to_vec(),
     };
-    let mut axes: Vec<usize> = listed.into_iter().map(|axis| axis_of(input, axis)).collect::<Option<_>>()?;
+    let mut axes: Vec<usize> = listed
+        .into_iter()
+        .map(|axis| axis_of(input, axis))
+        .collect::<Option<_>>()?;
     if axes.is_empty() && node.int("noop_with_empty_axes") != Some(1) {
         axes.extend(0..input.dims.len());
     }
     let reduced = (node.int("keepdims") != Some(0)).then_some(1);
-    let size = |(axis, &dim): (usize, &i64)| if axes.contains(&axis) { reduced } else { Some(dim) };
+    let size = |(axis, &dim): (usize, &i64)| {
+        if axes.contains(&axis) {
+            reduced
+        } else {
+            Some(dim)
+        }
+    };
     let dims = input.dims.iter().enumerate().filter_map(size).collect();
     // The norms of an empty tensor could outnumber its values without bound.
     (input.element_count()? > 0).then_some((Step::Norm(axes), dims, input.data_type))
@@ -257,7 +310,8 @@ fn norm(node: &Node, input: &Constant, rest: &[Constant]) -> Computed {
 fn scaling(node: &Node, input: &Constant, rest: &[Constant]) -> Computed {
     let [factor] = rest else { return None };
     let mut sizes = input.dims.iter().rev().zip(factor.dims.iter().rev());
-    let broadcasts = factor.dims.len() <= input.dims.len() && sizes.all(|(own, other)| own == other || *other == 1);
+    let broadcasts = factor.dims.len() <= input.dims.len()
+        && sizes.all(|(own, other)| own == other || *other == 1);
     let step = if node.is("Mul") { Step::Mul } else { Step::Div };
     (broadcasts && input.data_type.is_float()).then(|| (step, input.dims.clone(), input.data_type))
 }
@@ -265,15 +319,32 @@ fn scaling(node: &Node, input: &Constant, rest: &[Constant]) -> Computed {
 /// Per tensor or per channel. Scales for blocks are not read.
 fn quantisation(node: &Node, input: &Constant, rest: &[Constant]) -> Computed {
     let (scale, axis) = (rest.first()?, axis_of(input, node.int("axis").unwrap_or(1)));
-    let fits =
-        |list: &Constant| list.element_count() == Some(1) || axis.is_some_and(|axis| list.dims == [input.dims[axis]]);
+    let fits = |list: &Constant| {
+        list.element_count() == Some(1) || axis.is_some_and(|axis| list.dims == [input.dims[axis]])
+    };
     rest.iter().all(fits).then_some(())?;
-    let (axis, dims, named_type) = (axis.unwrap_or(0), input.dims.clone(), node.type_attribute("output_dtype"));
+    let (axis, dims, named_type) = (
+        axis.unwrap_or(0),
+        input.dims.clone(),
+        node.type_attribute("output_dtype"),
+    );
     if node.is("DequantizeLinear") {
-        return Some((Step::Dequantise(axis), dims, named_type.unwrap_or(scale.data_type)));
+        return Some((
+            Step::Dequantise(axis),
+            dims,
+            named_type.unwrap_or(scale.data_type),
+        ));
     }
-    let data_type = rest.get(1).map(Constant::element_type).or(named_type).unwrap_or(DataType::U8);
-    matches!(data_type, DataType::FP8 | DataType::I8 | DataType::U8).then_some((Step::Quantise(axis), dims, data_type))
+    let data_type = rest
+        .get(1)
+        .map(Constant::element_type)
+        .or(named_type)
+        .unwrap_or(DataType::U8);
+    matches!(data_type, DataType::FP8 | DataType::I8 | DataType::U8).then_some((
+        Step::Quantise(axis),
+        dims,
+        data_type,
+    ))
 }
 
 /// The value of a Constant node, in any of its numeric spellings.
@@ -282,7 +353,9 @@ pub fn constant_value(node: &Node) -> Option<Cow<'_, TensorProto>> {
     Some(Cow::Owned(match attribute.name() {
         "value" => return attribute.t.as_deref().map(Cow::Borrowed),
         "value_float" => TensorProto::from_f32(&[], &[attribute.f()]),
-        "value_floats" => TensorProto::from_f32(&[attribute.floats.len() as i64], &attribute.floats),
+        "value_floats" => {
+            TensorProto::from_f32(&[attribute.floats.len() as i64], &attribute.floats)
+        }
         "value_int" => TensorProto::from_i64(&[], &[attribute.i()]),
         "value_ints" => TensorProto::from_i64(&[attribute.ints.len() as i64], &attribute.ints),
         _ => return None,

@@ -57,7 +57,10 @@ impl DataType {
 
     /// The bytes that `elements` values take, for types of a known fixed width.
     pub fn bytes_for(self, elements: u64) -> Option<u64> {
-        let bits = self.entry().map(|(_, bits)| bits).filter(|&bits| bits > 0)?;
+        let bits = self
+            .entry()
+            .map(|(_, bits)| bits)
+            .filter(|&bits| bits > 0)?;
         Some(elements.checked_mul(bits)?.div_ceil(8))
     }
 

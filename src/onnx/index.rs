@@ -26,7 +26,11 @@ impl<'a> Index<'a> {
         }
         Self {
             graph,
-            producers: graph.node.iter().flat_map(|node| node.outputs().map(move |name| (name, node))).collect(),
+            producers: graph
+                .node
+                .iter()
+                .flat_map(|node| node.outputs().map(move |name| (name, node)))
+                .collect(),
             consumers,
             declared: graph
                 .input
@@ -35,7 +39,11 @@ impl<'a> Index<'a> {
                 .chain(&graph.output)
                 .map(|info| (info.name(), info))
                 .collect(),
-            initializers: graph.initializer.iter().map(|tensor| (tensor.name(), tensor)).collect(),
+            initializers: graph
+                .initializer
+                .iter()
+                .map(|tensor| (tensor.name(), tensor))
+                .collect(),
             outputs: graph.output.iter().map(|output| output.name()).collect(),
         }
     }
@@ -65,7 +73,10 @@ impl<'a> Index<'a> {
     where
         'a: 'n,
     {
-        while let Some(node) = self.producer(tensor).filter(|node| ops.contains(&node.standard_op())) {
+        while let Some(node) = self
+            .producer(tensor)
+            .filter(|node| ops.contains(&node.standard_op()))
+        {
             tensor = node.input_at(0);
         }
         tensor
@@ -74,7 +85,10 @@ impl<'a> Index<'a> {
     /// The constant behind a tensor, however the export spells it.
     pub fn constant(&self, name: &str) -> Option<Constant<'a>> {
         Constant::find(name, &|name| {
-            let stored = self.initializers.get(name).map(|&tensor| Writer::Initializer(tensor));
+            let stored = self
+                .initializers
+                .get(name)
+                .map(|&tensor| Writer::Initializer(tensor));
             stored.or_else(|| self.producer(name).map(Writer::Node))
         })
     }
@@ -91,7 +105,11 @@ impl<'a> Index<'a> {
 
     fn rank_within(&self, tensor: &str, visits_left: &mut usize) -> Option<usize> {
         *visits_left = visits_left.checked_sub(1)?;
-        let declared = self.declared.get(tensor).and_then(|info| info.dims()).map(|dims| dims.len());
+        let declared = self
+            .declared
+            .get(tensor)
+            .and_then(|info| info.dims())
+            .map(|dims| dims.len());
         if let Some(rank) = declared.or_else(|| Some(self.constant(tensor)?.dims().len())) {
             return Some(rank);
         }
@@ -103,9 +121,13 @@ impl<'a> Index<'a> {
             "Transpose" => node.ints("perm").map(<[i64]>::len),
             "Conv" | "ConvTranspose" => input(1),
             "Add" | "Sub" | "Mul" | "Div" => Some(input(0)?.max(input(1)?)),
-            "MatMul" => input(0).zip(input(1)).filter(|&(a, b)| a.min(b) >= 2).map(|(a, b)| a.max(b)),
-            "Relu" | "LeakyRelu" | "Tanh" | "Sigmoid" | "Softmax" | "Clip" | "Cast" | "Identity" | "Dropout"
-            | "Slice" | "Concat" | "Pad" | "BatchNormalization" | "LayerNormalization" => input(0),
+            "MatMul" => input(0)
+                .zip(input(1))
+                .filter(|&(a, b)| a.min(b) >= 2)
+                .map(|(a, b)| a.max(b)),
+            "Relu" | "LeakyRelu" | "Tanh" | "Sigmoid" | "Softmax" | "Clip" | "Cast"
+            | "Identity" | "Dropout" | "Slice" | "Concat" | "Pad" | "BatchNormalization"
+            | "LayerNormalization" => input(0),
             _ => None,
         }
     }

@@ -1,35 +1,16 @@
 //! Loading a model and its side files without reading the weights.
 
+use super::mapped::MappedFile;
 use super::{Model, ModelProto, TensorProto, wire};
 use crate::files;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use prost::Message;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 pub(super) const EXTERNAL: i32 = 1;
-
-pub(super) struct MappedFile {
-    pub path: PathBuf,
-    pub file: File,
-    pub bytes: Bytes,
-}
-
-impl MappedFile {
-    pub fn open(path: &Path) -> Result<Arc<Self>> {
-        let file = files::open(path)?;
-        Ok(Arc::new(Self { path: path.into(), bytes: files::map(&file)?, file }))
-    }
-
-    /// Where `part` starts in this file, if it is a part of its mapping.
-    pub fn offset_of(&self, part: &[u8]) -> Option<u64> {
-        let offset = part.as_ptr().addr().checked_sub(self.bytes.as_ptr().addr())?;
-        (offset < self.bytes.len()).then_some(offset as u64)
-    }
-}
 
 impl Model {
     pub fn load(path: &Path) -> Result<Self> {
@@ -39,7 +20,10 @@ impl Model {
             // Beside the path as given: in the Hugging Face cache its target has no such neighbour.
             let side_files = model.attach_side_files(files::folder_of(path))?;
             model.sources = std::iter::once(source).chain(side_files).collect();
-            model.tensors_mut().into_iter().try_for_each(|tensor| tensor.check_size())?;
+            model
+                .tensors_mut()
+                .into_iter()
+                .try_for_each(|tensor| tensor.check_size())?;
             model.validate()?;
             anyhow::Ok(model)
         };
@@ -50,7 +34,10 @@ impl Model {
     pub fn side_files_of(path: &Path) -> Result<BTreeSet<String>> {
         let mut model = Self::decode(MappedFile::open(path)?.bytes.clone())
             .with_context(|| format!("cannot load {}", path.display()))?;
-        model.external_tensors().map(|tensor| location(tensor).map(String::from)).collect()
+        model
+            .external_tensors()
+            .map(|tensor| location(tensor).map(String::from))
+            .collect()
     }
 
     /// The file that this model was loaded from, then its side files.
@@ -60,21 +47,40 @@ impl Model {
 
     /// A model may replace itself, but not the file that holds its weights.
     pub fn refuse_side_file(&self, out: &Path) -> Result<()> {
-        let is_side_file = self.source_paths().skip(1).any(|source| files::is_same_file(source, out));
-        ensure!(!is_side_file, "{} holds the model's weights; choose another name", out.display());
+        let is_side_file = self
+            .source_paths()
+            .skip(1)
+            .any(|source| files::is_same_file(source, out));
+        ensure!(
+            !is_side_file,
+            "{} holds the model's weights; choose another name",
+            out.display()
+        );
         Ok(())
     }
 
     fn decode(bytes: Bytes) -> Result<Self> {
         wire::check(&bytes)?;
         let mut header = ModelProto::decode(bytes).context("it is damaged or not ONNX")?;
-        let graph = header.graph.take().context("it holds no graph: it is cut short, or not an ONNX model")?;
-        ensure!(!header.opset_import.is_empty(), "it names no opset, which follows the graph: it is cut short");
-        Ok(Self { header, graph, sources: Vec::new() })
+        let graph = header
+            .graph
+            .take()
+            .context("it holds no graph: it is cut short, or not an ONNX model")?;
+        ensure!(
+            !header.opset_import.is_empty(),
+            "it names no opset, which follows the graph: it is cut short"
+        );
+        Ok(Self {
+            header,
+            graph,
+            sources: Vec::new(),
+        })
     }
 
     fn external_tensors(&mut self) -> impl Iterator<Item = &mut TensorProto> {
-        self.tensors_mut().into_iter().filter(|tensor| tensor.data_location == Some(EXTERNAL))
+        self.tensors_mut()
+            .into_iter()
+            .filter(|tensor| tensor.data_location == Some(EXTERNAL))
     }
 
     fn attach_side_files(&mut self, folder: &Path) -> Result<Vec<Arc<MappedFile>>> {
@@ -83,19 +89,28 @@ impl Model {
             let (name, location) = (tensor.name(), location(tensor)?);
             if !opened.contains_key(location) {
                 let side_file = MappedFile::open(&folder.join(location));
-                opened.insert(location.into(), side_file.with_context(|| format!("the side file of tensor {name:?}"))?);
+                opened.insert(
+                    location.into(),
+                    side_file.with_context(|| format!("the side file of tensor {name:?}"))?,
+                );
             }
             let bytes = &opened[location].bytes;
             let number = |key| {
-                let parsed = external_entry(tensor, key).map(|text| text.trim().parse::<usize>()).transpose();
+                let parsed = external_entry(tensor, key)
+                    .map(|text| text.trim().parse::<usize>())
+                    .transpose();
                 parsed.with_context(|| format!("the {key} of tensor {name:?} is not a number"))
             };
             let offset = number("offset")?.unwrap_or(0);
-            let implied = tensor.element_count().and_then(|count| tensor.element_type().bytes_for(count));
+            let implied = tensor
+                .element_count()
+                .and_then(|count| tensor.element_type().bytes_for(count));
             let length = number("length")?.or(implied.map(|length| length as usize));
             let length = length.unwrap_or(bytes.len().saturating_sub(offset));
             ensure!(
-                offset.checked_add(length).is_some_and(|end| end <= bytes.len()),
+                offset
+                    .checked_add(length)
+                    .is_some_and(|end| end <= bytes.len()),
                 "the side file {location:?} is cut short: it has {} bytes, and tensor {name:?} needs {length} from {offset}",
                 bytes.len()
             );
@@ -108,7 +123,10 @@ impl Model {
 }
 
 fn external_entry<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
-    let entry = tensor.external_data.iter().find(|entry| entry.key() == key)?;
+    let entry = tensor
+        .external_data
+        .iter()
+        .find(|entry| entry.key() == key)?;
     Some(str::from_utf8(entry.value()).unwrap_or_default())
 }
 

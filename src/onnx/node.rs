@@ -1,33 +1,52 @@
 //! Making and reading nodes and their attributes.
 
-use super::{Attribute, DataType, Graph, Node, TensorProto};
+use super::{Attribute, DataType, Graph, Node};
 use std::collections::HashSet;
 
 impl Attribute {
     fn new(name: &str, kind: i32) -> Self {
-        Self { name: Some(name.into()), kind: Some(kind), ..Self::default() }
+        Self {
+            name: Some(name.into()),
+            kind: Some(kind),
+            ..Self::default()
+        }
     }
 
     #[cfg(test)]
     pub fn float(name: &str, value: f32) -> Self {
-        Self { f: Some(value), ..Self::new(name, 1) }
+        Self {
+            f: Some(value),
+            ..Self::new(name, 1)
+        }
     }
 
     pub fn int(name: &str, value: i64) -> Self {
-        Self { i: Some(value), ..Self::new(name, 2) }
+        Self {
+            i: Some(value),
+            ..Self::new(name, 2)
+        }
     }
 
     pub fn text(name: &str, value: &str) -> Self {
-        Self { s: Some(value.to_owned().into()), ..Self::new(name, 3) }
+        Self {
+            s: Some(value.to_owned().into()),
+            ..Self::new(name, 3)
+        }
     }
 
     #[cfg(test)]
-    pub fn tensor(name: &str, value: TensorProto) -> Self {
-        Self { t: Some(Box::new(value)), ..Self::new(name, 4) }
+    pub fn tensor(name: &str, value: super::TensorProto) -> Self {
+        Self {
+            t: Some(Box::new(value)),
+            ..Self::new(name, 4)
+        }
     }
 
     pub fn ints(name: &str, values: &[i64]) -> Self {
-        Self { ints: values.into(), ..Self::new(name, 7) }
+        Self {
+            ints: values.into(),
+            ..Self::new(name, 7)
+        }
     }
 }
 
@@ -48,7 +67,11 @@ impl Node {
 
     /// The operator, if it is a standard one; otherwise the empty string.
     pub fn standard_op(&self) -> &str {
-        if self.is_standard() { self.op_type() } else { "" }
+        if self.is_standard() {
+            self.op_type()
+        } else {
+            ""
+        }
     }
 
     pub fn is(&self, op_type: &str) -> bool {
@@ -66,17 +89,29 @@ impl Node {
 
     /// The operator, with its domain unless that is the standard one.
     pub fn operator(&self) -> String {
-        if self.is_standard() { self.op_type().into() } else { format!("{}::{}", self.domain(), self.op_type()) }
+        if self.is_standard() {
+            self.op_type().into()
+        } else {
+            format!("{}::{}", self.domain(), self.op_type())
+        }
     }
 
     /// The node's name, or that of its first output if it has none.
     pub fn display_name(&self) -> &str {
-        if self.name().is_empty() { self.output_at(0) } else { self.name() }
+        if self.name().is_empty() {
+            self.output_at(0)
+        } else {
+            self.name()
+        }
     }
 
     /// The node as messages name it.
     pub fn label(&self) -> String {
-        format!("{} node {:?}", self.operator().escape_debug(), self.display_name())
+        format!(
+            "{} node {:?}",
+            self.operator().escape_debug(),
+            self.display_name()
+        )
     }
 
     /// An input's name; the empty string where it is omitted.
@@ -89,11 +124,16 @@ impl Node {
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &str> {
-        self.output.iter().map(String::as_str).filter(|name| !name.is_empty())
+        self.output
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !name.is_empty())
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attribute.iter().find(|attribute| attribute.name() == name)
+        self.attribute
+            .iter()
+            .find(|attribute| attribute.name() == name)
     }
 
     pub fn int(&self, name: &str) -> Option<i64> {
@@ -105,12 +145,16 @@ impl Node {
     }
 
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
-        self.attribute(name).map(|attribute| attribute.ints.as_slice())
+        self.attribute(name)
+            .map(|attribute| attribute.ints.as_slice())
     }
 
     /// Zero stands for a type that is not set.
     pub fn type_attribute(&self, name: &str) -> Option<DataType> {
-        self.int(name).and_then(|number| i32::try_from(number).ok()).filter(|&number| number != 0).map(DataType)
+        self.int(name)
+            .and_then(|number| i32::try_from(number).ok())
+            .filter(|&number| number != 0)
+            .map(DataType)
     }
 
     /// The type that a Cast node converts to.
@@ -119,20 +163,37 @@ impl Node {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attribute.iter().flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
+        self.attribute
+            .iter()
+            .flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
     }
 
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
         let attributes = self.attribute.iter_mut();
-        attributes.flat_map(|attribute| attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs))
+        attributes.flat_map(|attribute| {
+            attribute
+                .g
+                .as_deref_mut()
+                .into_iter()
+                .chain(&mut attribute.graphs)
+        })
     }
 
     /// Every tensor that the node reads, including those that its If and Loop bodies capture.
     pub fn reads(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.input.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<&str> = self
+            .input
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !name.is_empty())
+            .collect();
         for body in self.subgraphs() {
             let local: HashSet<&str> = body.defined().collect();
-            let used = body.node.iter().flat_map(Node::reads).chain(body.output.iter().map(|output| output.name()));
+            let used = body
+                .node
+                .iter()
+                .flat_map(Node::reads)
+                .chain(body.output.iter().map(|output| output.name()));
             names.extend(used.filter(|name| !local.contains(name)));
         }
         names

@@ -1,6 +1,8 @@
 //! Edits as values: a patch is applied whole and checked, or not at all.
 
-use super::{Attribute, DataType, Graph, Index, Model, Node, TensorProto, Types, ValueInfo, validate};
+use super::{
+    Attribute, DataType, Graph, Index, Model, Node, TensorProto, Types, ValueInfo, validate,
+};
 use anyhow::{Context, Result};
 use std::collections::{HashMap, HashSet};
 
@@ -58,7 +60,11 @@ impl Patch {
         let base = format!("{}{hint}", self.prefix);
         let repeats = self.repeats.entry(base.clone()).or_default();
         loop {
-            let name = if *repeats == 0 { base.clone() } else { format!("{base}_{repeats}") };
+            let name = if *repeats == 0 {
+                base.clone()
+            } else {
+                format!("{base}_{repeats}")
+            };
             *repeats += 1;
             if self.taken.insert(name.clone()) {
                 return name;
@@ -67,9 +73,17 @@ impl Patch {
     }
 
     /// Adds a node with one output, and returns the name that both share.
-    pub fn op_with(&mut self, op_type: &str, inputs: &[&str], attributes: impl Into<Vec<Attribute>>) -> String {
+    pub fn op_with(
+        &mut self,
+        op_type: &str,
+        inputs: &[&str],
+        attributes: impl Into<Vec<Attribute>>,
+    ) -> String {
         let name = self.fresh(op_type);
-        self.nodes.push(Node { attribute: attributes.into(), ..Node::new(op_type, &name, inputs, &[&name]) });
+        self.nodes.push(Node {
+            attribute: attributes.into(),
+            ..Node::new(op_type, &name, inputs, &[&name])
+        });
         name
     }
 
@@ -90,7 +104,10 @@ impl Patch {
 
     pub fn constant(&mut self, hint: &str, tensor: TensorProto) -> String {
         let name = self.fresh(hint);
-        self.initializers.push(TensorProto { name: Some(name.clone()), ..tensor });
+        self.initializers.push(TensorProto {
+            name: Some(name.clone()),
+            ..tensor
+        });
         name
     }
 
@@ -99,7 +116,10 @@ impl Patch {
     }
 
     pub fn ints(&mut self, values: &[i64]) -> String {
-        self.constant("ints", TensorProto::from_i64(&[values.len() as i64], values))
+        self.constant(
+            "ints",
+            TensorProto::from_i64(&[values.len() as i64], values),
+        )
     }
 
     pub fn cast(&mut self, tensor: &str, to: DataType) -> String {
@@ -117,7 +137,12 @@ impl Patch {
     /// An operator whose further inputs are constant integer lists, such as Reshape or Unsqueeze.
     pub fn op_ints(&mut self, op_type: &str, tensor: &str, lists: &[&[i64]]) -> String {
         let lists: Vec<String> = lists.iter().map(|list| self.ints(list)).collect();
-        self.op(op_type, &std::iter::once(tensor).chain(lists.iter().map(String::as_str)).collect::<Vec<_>>())
+        self.op(
+            op_type,
+            &std::iter::once(tensor)
+                .chain(lists.iter().map(String::as_str))
+                .collect::<Vec<_>>(),
+        )
     }
 
     pub fn slice(&mut self, tensor: &str, axis: i64, start: i64, end: i64) -> String {
@@ -138,7 +163,11 @@ impl Patch {
             let axes = self.ints(axes);
             self.op_with(op_type, &[tensor, &axes], [keep_dims])
         } else {
-            self.op_with(op_type, &[tensor], [Attribute::ints("axes", axes), keep_dims])
+            self.op_with(
+                op_type,
+                &[tensor],
+                [Attribute::ints("axes", axes), keep_dims],
+            )
         }
     }
 
@@ -146,12 +175,23 @@ impl Patch {
         let mut graph = model.graph.clone();
         graph.rename(&self.renames);
         let old_types = Types::infer(&graph);
-        let was_needed: HashSet<String> = needed(&graph, |_| false).into_iter().map(String::from).collect();
+        let was_needed: HashSet<String> = needed(&graph, |_| false)
+            .into_iter()
+            .map(String::from)
+            .collect();
         let was_unused = |name: &str| !was_needed.contains(name);
 
-        let mut roots: HashSet<String> = graph.defined().filter(|name| was_unused(name)).map(String::from).collect();
+        let mut roots: HashSet<String> = graph
+            .defined()
+            .filter(|name| was_unused(name))
+            .map(String::from)
+            .collect();
         // An unused output of a node that was needed for another does not keep that node alive.
-        for node in graph.node.iter().filter(|node| !node.outputs().all(was_unused)) {
+        for node in graph
+            .node
+            .iter()
+            .filter(|node| !node.outputs().all(was_unused))
+        {
             node.outputs().for_each(|name| _ = roots.remove(name));
         }
         let overridable: HashSet<String> = graph.stored().map(String::from).collect();
@@ -160,15 +200,27 @@ impl Patch {
         graph.input.extend(self.new_inputs);
         graph.output = self.outputs;
 
-        let keep: HashSet<String> = needed(&graph, |name| roots.contains(name)).into_iter().map(String::from).collect();
-        graph.node.retain(|node| node.outputs().any(|name| keep.contains(name)));
-        graph.initializer.retain(|tensor| keep.contains(tensor.name()));
-        graph.input.retain(|input| keep.contains(input.name()) || !overridable.contains(input.name()));
+        let keep: HashSet<String> = needed(&graph, |name| roots.contains(name))
+            .into_iter()
+            .map(String::from)
+            .collect();
+        graph
+            .node
+            .retain(|node| node.outputs().any(|name| keep.contains(name)));
+        graph
+            .initializer
+            .retain(|tensor| keep.contains(tensor.name()));
+        graph
+            .input
+            .retain(|input| keep.contains(input.name()) || !overridable.contains(input.name()));
         validate::sort(&mut graph)?;
         drop_stale_value_info(&mut graph, &model.graph, &old_types);
         validate::check(&graph).context("the edit would leave an invalid graph")?;
 
-        let changes = Changes { added: only_in(&graph, &model.graph), removed: only_in(&model.graph, &graph) };
+        let changes = Changes {
+            added: only_in(&graph, &model.graph),
+            removed: only_in(&model.graph, &graph),
+        };
         model.graph = graph;
         // Before IR version 4 every initializer had to be an input as well.
         model.header.ir_version = model.header.ir_version.max(Some(4));
@@ -178,18 +230,28 @@ impl Patch {
 
 /// The tensors that the outputs, and those for which `is_root` holds, depend on.
 fn needed(graph: &Graph, is_root: impl Fn(&str) -> bool) -> HashSet<&str> {
-    let roots = graph.output.iter().map(ValueInfo::name).chain(graph.defined().filter(|name| is_root(name)));
+    let roots = graph
+        .output
+        .iter()
+        .map(ValueInfo::name)
+        .chain(graph.defined().filter(|name| is_root(name)));
     Index::new(graph).upstream(roots, |_| false)
 }
 
 /// Puts each run of new nodes where the node stood that its last one replaces, so that the old
 /// nodes keep their order.
 fn splice(old: Vec<Node>, new: Vec<Node>) -> Vec<Node> {
-    let places: HashMap<&str, usize> =
-        old.iter().enumerate().flat_map(|(at, node)| node.outputs().map(move |name| (name, at))).collect();
+    let places: HashMap<&str, usize> = old
+        .iter()
+        .enumerate()
+        .flat_map(|(at, node)| node.outputs().map(move |name| (name, at)))
+        .collect();
     let (mut runs, mut run): (HashMap<usize, Vec<Node>>, _) = (HashMap::new(), Vec::new());
     for node in new {
-        let replaced: Vec<usize> = node.outputs().filter_map(|name| places.get(name).copied()).collect();
+        let replaced: Vec<usize> = node
+            .outputs()
+            .filter_map(|name| places.get(name).copied())
+            .collect();
         run.push(node);
         for at in replaced {
             runs.entry(at).or_default().append(&mut run);
@@ -203,8 +265,12 @@ fn splice(old: Vec<Node>, new: Vec<Node>) -> Vec<Node> {
 }
 
 fn drop_stale_value_info(graph: &mut Graph, old: &Graph, old_types: &Types) {
-    let redeclared: HashSet<String> =
-        graph.output.iter().filter(|output| !old.output.contains(output)).map(|output| output.name().into()).collect();
+    let redeclared: HashSet<String> = graph
+        .output
+        .iter()
+        .filter(|output| !old.output.contains(output))
+        .map(|output| output.name().into())
+        .collect();
     let defined: HashSet<String> = graph.defined().map(String::from).collect();
     let was_defined: HashSet<&str> = old.defined().collect();
     let types = Types::infer(graph);
@@ -217,5 +283,10 @@ fn drop_stale_value_info(graph: &mut Graph, old: &Graph, old_types: &Types) {
 
 fn only_in(graph: &Graph, other: &Graph) -> Vec<String> {
     let others: HashSet<String> = other.node.iter().map(Node::label).collect();
-    graph.node.iter().map(Node::label).filter(|label| !others.contains(label)).collect()
+    graph
+        .node
+        .iter()
+        .map(Node::label)
+        .filter(|label| !others.contains(label))
+        .collect()
 }

@@ -40,9 +40,13 @@ impl Model {
         let mut pieces = self.clone().into_pieces();
         if total(&pieces) > max_inline_bytes {
             pieces = self.with_side_file(path)?.into_pieces();
-            ensure!(total(&pieces) <= MAX_INLINE_BYTES, "the graph passes 2 GiB even without its raw tensors");
+            ensure!(
+                total(&pieces) <= MAX_INLINE_BYTES,
+                "the graph passes 2 GiB even without its raw tensors"
+            );
         }
-        self.write(&pieces, out.file()).with_context(|| format!("cannot write {}", path.display()))?;
+        self.write(&pieces, out.file())
+            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(out)
     }
 
@@ -52,7 +56,9 @@ impl Model {
         let mut hasher = Sha256::new();
         for piece in self.clone().into_pieces() {
             match self.locate(&piece) {
-                Some((source, offset)) => hasher.update(format!("{source}:{offset}:{};", piece.len())),
+                Some((source, offset)) => {
+                    hasher.update(format!("{source}:{offset}:{};", piece.len()))
+                }
                 None => hasher.update(&piece),
             }
         }
@@ -60,7 +66,10 @@ impl Model {
     }
 
     fn locate(&self, piece: &[u8]) -> Option<(usize, u64)> {
-        self.sources.iter().enumerate().find_map(|(at, source)| Some((at, source.offset_of(piece)?)))
+        self.sources
+            .iter()
+            .enumerate()
+            .find_map(|(at, source)| Some((at, source.offset_of(piece)?)))
     }
 
     /// Weights are read from their file and not through the mapping, which would make them resident.
@@ -72,7 +81,9 @@ impl Model {
                 let count = (piece.len() - done).min(WRITE_BYTES - filled);
                 let room = &mut buffer[filled..filled + count];
                 match source {
-                    Some((source, offset)) => self.sources[source].file.read_exact_at(room, offset + done as u64)?,
+                    Some((source, offset)) => self.sources[source]
+                        .file
+                        .read_exact_at(room, offset + done as u64)?,
                     None => room.copy_from_slice(&piece[done..done + count]),
                 }
                 (done, filled) = (done + count, filled + count);
@@ -100,10 +111,14 @@ impl Model {
         let side_path = side_path_for(path, &pieces);
         if !side_path.exists() {
             let out = AtomicFile::create(&side_path)?;
-            self.write(&pieces, out.file()).with_context(|| format!("cannot write {}", side_path.display()))?;
+            self.write(&pieces, out.file())
+                .with_context(|| format!("cannot write {}", side_path.display()))?;
             out.commit()?;
         }
-        let entry = |key: &str, value: String| Entry { key: Some(key.into()), value: Some(value.into()) };
+        let entry = |key: &str, value: String| Entry {
+            key: Some(key.into()),
+            value: Some(value.into()),
+        };
         for (tensor, offset, length) in places {
             tensor.data_location = Some(EXTERNAL);
             tensor.external_data = vec![
@@ -117,7 +132,11 @@ impl Model {
 
     /// The encoded file, in field order, with each initializer's data as a piece of its own.
     fn into_pieces(self) -> Vec<Bytes> {
-        let Self { header: mut before, graph: mut graph_after, .. } = self;
+        let Self {
+            header: mut before,
+            graph: mut graph_after,
+            ..
+        } = self;
         let after = ModelProto {
             opset_import: take(&mut before.opset_import),
             metadata_props: take(&mut before.metadata_props),
@@ -145,7 +164,12 @@ impl Model {
                 metadata_props: take(&mut tensor.metadata_props),
                 ..TensorProto::default()
             };
-            pieces.extend([encoded(&tensor), field_start(9, raw.len()), raw, encoded(&tensor_after)]);
+            pieces.extend([
+                encoded(&tensor),
+                field_start(9, raw.len()),
+                raw,
+                encoded(&tensor_after),
+            ]);
         }
         pieces.extend([encoded(&graph_after), encoded(&after)]);
         pieces
@@ -156,9 +180,14 @@ impl Model {
 /// is never overwritten: the model being replaced, or a copy of it, may still need it.
 fn side_path_for(path: &Path, pieces: &[Bytes]) -> PathBuf {
     let holds_pieces = |candidate: &Path| {
-        let existing = files::open(candidate).and_then(|file| files::map(&file)).unwrap_or_default();
+        let existing = files::open(candidate)
+            .and_then(|file| files::map(&file))
+            .unwrap_or_default();
         existing.len() == total(pieces)
-            && pieces.iter().try_fold(&existing[..], |rest, piece| rest.strip_prefix(&piece[..])).is_some()
+            && pieces
+                .iter()
+                .try_fold(&existing[..], |rest, piece| rest.strip_prefix(&piece[..]))
+                .is_some()
     };
     let (mut candidate, mut number) = (files::with_suffix(path, ".data"), 0);
     while candidate.exists() && !holds_pieces(&candidate) {

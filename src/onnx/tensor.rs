@@ -7,15 +7,34 @@ use half::{bf16, f16};
 
 impl TensorProto {
     pub fn from_bytes(data_type: DataType, dims: &[i64], bytes: Vec<u8>) -> Self {
-        Self { dims: dims.into(), data_type: Some(data_type.0), raw_data: Some(bytes.into()), ..Self::default() }
+        Self {
+            dims: dims.into(),
+            data_type: Some(data_type.0),
+            raw_data: Some(bytes.into()),
+            ..Self::default()
+        }
     }
 
     pub fn from_i64(dims: &[i64], values: &[i64]) -> Self {
-        Self::from_bytes(DataType::I64, dims, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        Self::from_bytes(
+            DataType::I64,
+            dims,
+            values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect(),
+        )
     }
 
     pub fn from_f32(dims: &[i64], values: &[f32]) -> Self {
-        Self::from_bytes(DataType::F32, dims, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+        Self::from_bytes(
+            DataType::F32,
+            dims,
+            values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect(),
+        )
     }
 
     /// Rounds `values` once, to a floating-point type.
@@ -23,9 +42,15 @@ impl TensorProto {
         let values = values.iter().copied();
         let bytes = match data_type {
             DataType::F64 => values.flat_map(f64::to_le_bytes).collect(),
-            DataType::F32 => values.flat_map(|value| (value as f32).to_le_bytes()).collect(),
-            DataType::F16 => values.flat_map(|value| f16::from_f64(value).to_le_bytes()).collect(),
-            DataType::BF16 => values.flat_map(|value| bf16::from_f64(value).to_le_bytes()).collect(),
+            DataType::F32 => values
+                .flat_map(|value| (value as f32).to_le_bytes())
+                .collect(),
+            DataType::F16 => values
+                .flat_map(|value| f16::from_f64(value).to_le_bytes())
+                .collect(),
+            DataType::BF16 => values
+                .flat_map(|value| bf16::from_f64(value).to_le_bytes())
+                .collect(),
             other => bail!("expected a floating-point type, found {other}"),
         };
         Ok(Self::from_bytes(data_type, dims, bytes))
@@ -37,17 +62,24 @@ impl TensorProto {
 
     /// None for a negative dimension or a product that overflows.
     pub fn element_count(&self) -> Option<u64> {
-        self.dims.iter().try_fold(1u64, |count, &dim| count.checked_mul(u64::try_from(dim).ok()?))
+        self.dims.iter().try_fold(1u64, |count, &dim| {
+            count.checked_mul(u64::try_from(dim).ok()?)
+        })
     }
 
     /// Checks that the stored data is as long as the shape says.
     pub fn check_size(&self) -> Result<()> {
         let (name, data_type, dims) = (self.name(), self.element_type(), &self.dims);
-        let count =
-            self.element_count().with_context(|| format!("tensor {name:?} has the impossible shape {dims:?}"))?;
+        let count = self
+            .element_count()
+            .with_context(|| format!("tensor {name:?} has the impossible shape {dims:?}"))?;
         let (expected, found, unit) = match (&self.raw_data, data_type) {
             _ if self.segment.is_some() || data_type.bytes_for(1).is_none() => return Ok(()),
-            (Some(raw), _) => (data_type.bytes_for(count).unwrap_or(u64::MAX), raw.len(), "bytes"),
+            (Some(raw), _) => (
+                data_type.bytes_for(count).unwrap_or(u64::MAX),
+                raw.len(),
+                "bytes",
+            ),
             (None, DataType::F32) => (count, self.float_data.len(), "values"),
             (None, DataType::F64) => (count, self.double_data.len(), "values"),
             (None, DataType::I64) => (count, self.int64_data.len(), "values"),
@@ -83,11 +115,17 @@ impl TensorProto {
             (None, DataType::F16) => narrow(|bits| f16::from_bits(bits as u16).into()),
             (None, DataType::BF16) => narrow(|bits| bf16::from_bits(bits as u16).into()),
             (None, DataType::FP8) => narrow(|bits| F8E4M3::from_bits(bits as u8).to_f64()),
-            (None, DataType::U8 | DataType::I8 | DataType::I16 | DataType::I32) => narrow(f64::from),
+            (None, DataType::U8 | DataType::I8 | DataType::I16 | DataType::I32) => {
+                narrow(f64::from)
+            }
             (None, DataType::I64) => self.int64_data.iter().map(|&value| value as f64).collect(),
             (_, other) => bail!("cannot read the {other} values of tensor {:?}", self.name()),
         };
-        ensure!(Some(values.len() as u64) == self.element_count(), "tensor {:?} is stored in parts", self.name());
+        ensure!(
+            Some(values.len() as u64) == self.element_count(),
+            "tensor {:?} is stored in parts",
+            self.name()
+        );
         Ok(values)
     }
 }

@@ -8,7 +8,11 @@ use std::fs;
 use std::path::Path;
 
 fn encoded(model: &Model) -> Vec<u8> {
-    ModelProto { graph: Some(model.graph.clone()), ..model.header.clone() }.encode_to_vec()
+    ModelProto {
+        graph: Some(model.graph.clone()),
+        ..model.header.clone()
+    }
+    .encode_to_vec()
 }
 
 fn load_bytes(bytes: &[u8]) -> anyhow::Result<Model> {
@@ -20,16 +24,31 @@ fn load_bytes(bytes: &[u8]) -> anyhow::Result<Model> {
 fn add_weights() -> Model {
     let vector = |name| binding(name, DataType::F32, &[20_000]);
     model(17, vec![vector("x")], vector("y"), |patch| {
-        let weights =
-            patch.constant("w", TensorProto::from_f32(&[20_000], &(0..20_000).map(|at| at as f32).collect::<Vec<_>>()));
+        let weights = patch.constant(
+            "w",
+            TensorProto::from_f32(
+                &[20_000],
+                &(0..20_000).map(|at| at as f32).collect::<Vec<_>>(),
+            ),
+        );
         patch.op("Add", &["x", &weights])
     })
 }
 
 fn body(node: Node) -> Attribute {
     let output = vec![binding(node.output_at(0), DataType::F32, &[1])];
-    let graph = Graph { name: Some("body".into()), node: vec![node], output, ..Graph::default() };
-    Attribute { name: Some("then_branch".into()), kind: Some(5), g: Some(Box::new(graph)), ..Attribute::default() }
+    let graph = Graph {
+        name: Some("body".into()),
+        node: vec![node],
+        output,
+        ..Graph::default()
+    };
+    Attribute {
+        name: Some("then_branch".into()),
+        kind: Some(5),
+        g: Some(Box::new(graph)),
+        ..Attribute::default()
+    }
 }
 
 #[test]
@@ -37,9 +56,20 @@ fn a_load_and_save_is_byte_identical() {
     let folder = tempfile::tempdir().unwrap();
     let stand_ins = ["l/dec_fp16", "l/enc_fp16", "s/dec_bf16", "s/enc_bf16"]
         .map(|name| format!("audio-tests/fixtures/same-{name}.onnx"));
-    for path in stand_ins.iter().map(String::as_str).chain(["limiter/exported.onnx"]).map(in_repository) {
-        Model::load(&path).unwrap().save(&folder.path().join("copy")).unwrap();
-        assert!(fs::read(&path).unwrap() == fs::read(folder.path().join("copy")).unwrap(), "{path:?}");
+    for path in stand_ins
+        .iter()
+        .map(String::as_str)
+        .chain(["limiter/exported.onnx"])
+        .map(in_repository)
+    {
+        Model::load(&path)
+            .unwrap()
+            .save(&folder.path().join("copy"))
+            .unwrap();
+        assert!(
+            fs::read(&path).unwrap() == fs::read(folder.path().join("copy")).unwrap(),
+            "{path:?}"
+        );
     }
 }
 
@@ -50,24 +80,47 @@ fn damaged_and_foreign_files_are_refused_with_the_cause() {
     assert_refused(load_bytes(&whole[..whole.len() - 6]), &["cut short"]);
     assert_refused(load_bytes(b""), &["empty"]);
     assert_refused(load_bytes(b"<!doctype html>"), &["not an ONNX file"]);
-    assert_refused(load_bytes(b"version https://git-lfs.github.com/spec/v1\n"), &["git lfs pull"]);
-    assert_refused(load_bytes(&[&whole[..], &[0xF8, 0x06, 1]].concat()), &["unknown field 111"]);
+    assert_refused(
+        load_bytes(b"version https://git-lfs.github.com/spec/v1\n"),
+        &["git lfs pull"],
+    );
+    assert_refused(
+        load_bytes(&[&whole[..], &[0xF8, 0x06, 1]].concat()),
+        &["unknown field 111"],
+    );
 
     let edited = |edit: fn(&mut Graph)| {
         let mut model = add_weights();
         edit(&mut model.graph);
         load_bytes(&encoded(&model))
     };
-    assert_refused(edited(|graph| graph.initializer[0].dims = vec![3]), &["takes 12 bytes, but holds 80000"]);
-    assert_refused(edited(|graph| graph.initializer[0].dims = vec![i64::MAX, 9]), &["impossible shape"]);
-    assert_refused(edited(|graph| graph.node[0].input[0] = "y".into()), &["cycle", "t/Add"]);
-    assert_refused(edited(|graph| graph.node[0].input[0] = "lost".into()), &["t/Add", "\"lost\""]);
-    assert_refused(edited(|graph| graph.input[0].set_element_type(DataType::F16)), &["t/Add", "float16", "float32"]);
+    assert_refused(
+        edited(|graph| graph.initializer[0].dims = vec![3]),
+        &["takes 12 bytes, but holds 80000"],
+    );
+    assert_refused(
+        edited(|graph| graph.initializer[0].dims = vec![i64::MAX, 9]),
+        &["impossible shape"],
+    );
+    assert_refused(
+        edited(|graph| graph.node[0].input[0] = "y".into()),
+        &["cycle", "t/Add"],
+    );
+    assert_refused(
+        edited(|graph| graph.node[0].input[0] = "lost".into()),
+        &["t/Add", "\"lost\""],
+    );
+    assert_refused(
+        edited(|graph| graph.input[0].set_element_type(DataType::F16)),
+        &["t/Add", "float16", "float32"],
+    );
     assert_refused(
         edited(|graph| {
             (0..40).for_each(|_| {
-                graph.node[0] =
-                    Node { attribute: vec![body(graph.node[0].clone())], ..Node::new("If", "if", &["x"], &["y"]) }
+                graph.node[0] = Node {
+                    attribute: vec![body(graph.node[0].clone())],
+                    ..Node::new("If", "if", &["x"], &["y"])
+                }
             })
         }),
         &["nested"],
@@ -78,9 +131,19 @@ fn damaged_and_foreign_files_are_refused_with_the_cause() {
 fn a_large_model_gets_a_side_file_and_never_overwrites_one() {
     let folder = tempfile::tempdir().unwrap();
     let (path, mut model) = (folder.path().join("m.onnx"), add_weights());
-    let names = || files::entries(folder.path()).iter().map(|path| files::name_of(path)).collect::<Vec<_>>();
+    let names = || {
+        files::entries(folder.path())
+            .iter()
+            .map(|path| files::name_of(path))
+            .collect::<Vec<_>>()
+    };
     model.stage_within(&path, 1000).unwrap().commit().unwrap();
-    Model::load(&path).unwrap().stage_within(&path, 1000).unwrap().commit().unwrap();
+    Model::load(&path)
+        .unwrap()
+        .stage_within(&path, 1000)
+        .unwrap()
+        .commit()
+        .unwrap();
     assert_eq!(names(), ["m.onnx", "m.onnx.data"]);
     assert_eq!(Model::load(&path).unwrap().graph, model.graph);
 
@@ -92,10 +155,16 @@ fn a_large_model_gets_a_side_file_and_never_overwrites_one() {
 
 fn with_external(location: &str, offset: u64) -> Vec<u8> {
     let mut model = add_weights();
-    let entry = |key: &str, value: String| Entry { key: Some(key.into()), value: Some(value.into()) };
+    let entry = |key: &str, value: String| Entry {
+        key: Some(key.into()),
+        value: Some(value.into()),
+    };
     let tensor = &mut model.graph.initializer[0];
     (tensor.raw_data, tensor.data_location) = (None, Some(1));
-    tensor.external_data = vec![entry("location", location.into()), entry("offset", offset.to_string())];
+    tensor.external_data = vec![
+        entry("location", location.into()),
+        entry("offset", offset.to_string()),
+    ];
     encoded(&model)
 }
 
@@ -110,14 +179,30 @@ fn side_files_load_past_4_gib_and_through_the_hub_caches_links() {
         .write_all_at(add_weights().graph.initializer[0].raw_data(), offset)
         .unwrap();
     fs::create_dir(at("snapshot")).unwrap();
-    symlink("../blobs/a", at("snapshot/m.onnx")).and_then(|()| symlink("../blobs/b", at("snapshot/m.data"))).unwrap();
-    Model::load(&at("snapshot/m.onnx")).unwrap().save(&at("copy.onnx")).unwrap();
+    symlink("../blobs/a", at("snapshot/m.onnx"))
+        .and_then(|()| symlink("../blobs/b", at("snapshot/m.data")))
+        .unwrap();
+    Model::load(&at("snapshot/m.onnx"))
+        .unwrap()
+        .save(&at("copy.onnx"))
+        .unwrap();
     assert_eq!(fs::read(at("copy.onnx")).unwrap(), encoded(&add_weights()));
 
-    fs::File::options().write(true).open(at("blobs/b")).unwrap().set_len(offset + 5).unwrap();
-    assert_refused(Model::load(&at("snapshot/m.onnx")), &["m.data", "cut short"]);
+    fs::File::options()
+        .write(true)
+        .open(at("blobs/b"))
+        .unwrap()
+        .set_len(offset + 5)
+        .unwrap();
+    assert_refused(
+        Model::load(&at("snapshot/m.onnx")),
+        &["m.data", "cut short"],
+    );
     for location in ["/etc/hostname", "../m.data", "a/../../m.data"] {
-        assert_refused(load_bytes(&with_external(location, 0)), &[location, "relative path"]);
+        assert_refused(
+            load_bytes(&with_external(location, 0)),
+            &[location, "relative path"],
+        );
     }
     assert_refused(Model::load(Path::new("/")), &["folder"]);
 }
@@ -125,25 +210,49 @@ fn side_files_load_past_4_gib_and_through_the_hub_caches_links() {
 #[test]
 fn a_patch_prunes_what_it_orphans_and_keeps_everything_else() {
     let scalar = |name| binding(name, DataType::F32, &[1]);
-    let mut model = model(17, vec![scalar("x"), binding("flag", DataType::BOOL, &[])], scalar("y"), |patch| {
-        let (captured, orphaned) = (patch.scalar("captured", 1.0), patch.scalar("orphaned", 2.0));
-        let attribute = vec![body(Node::new("Neg", "inner", &[&captured], &["negated"]))];
-        patch.nodes.push(Node { attribute, ..Node::new("If", "if", &["flag"], &["chosen"]) });
-        let sum = patch.op("Sum", &["x", &captured, &orphaned]);
-        patch.op("Add", &[&sum, "chosen"])
-    });
-    model.graph.node.push(Node::new("Abs", "unused", &["x"], &["never_read"]));
+    let mut model = model(
+        17,
+        vec![scalar("x"), binding("flag", DataType::BOOL, &[])],
+        scalar("y"),
+        |patch| {
+            let (captured, orphaned) =
+                (patch.scalar("captured", 1.0), patch.scalar("orphaned", 2.0));
+            let attribute = vec![body(Node::new("Neg", "inner", &[&captured], &["negated"]))];
+            patch.nodes.push(Node {
+                attribute,
+                ..Node::new("If", "if", &["flag"], &["chosen"])
+            });
+            let sum = patch.op("Sum", &["x", &captured, &orphaned]);
+            patch.op("Add", &[&sum, "chosen"])
+        },
+    );
+    model
+        .graph
+        .node
+        .push(Node::new("Abs", "unused", &["x"], &["never_read"]));
     model.graph.value_info = vec![scalar("t/Sum"), scalar("chosen")];
-    model.header.functions.push(Function { name: Some("f".into()), ..Function::default() });
-    model.header.metadata_props.push(Entry { key: Some("k".into()), value: Some("v".into()) });
+    model.header.functions.push(Function {
+        name: Some("f".into()),
+        ..Function::default()
+    });
+    model.header.metadata_props.push(Entry {
+        key: Some("k".into()),
+        value: Some("v".into()),
+    });
     let header = model.header.clone();
 
     let mut patch = Patch::new(&model, "p/");
     let result = patch.op("Abs", &["chosen"]);
     patch.bind(&result, "y");
     let changes = patch.apply(&mut model).unwrap();
-    assert_eq!(changes.removed, ["Sum node \"t/Sum\"", "Add node \"t/Add\""]);
-    assert_eq!(model.graph.node.iter().map(Node::name).collect::<Vec<_>>(), ["if", "p/Abs", "unused"]);
+    assert_eq!(
+        changes.removed,
+        ["Sum node \"t/Sum\"", "Add node \"t/Add\""]
+    );
+    assert_eq!(
+        model.graph.node.iter().map(Node::name).collect::<Vec<_>>(),
+        ["if", "p/Abs", "unused"]
+    );
     assert_eq!(model.graph.stored().collect::<Vec<_>>(), ["t/captured"]);
     assert_eq!(model.graph.value_info, [scalar("chosen")]);
     assert_eq!(load_bytes(&encoded(&model)).unwrap().header, header);
@@ -155,7 +264,10 @@ fn a_bad_patch_changes_nothing() {
     let mut patch = Patch::new(&model, "p/");
     let narrow = patch.cast("x", DataType::F16);
     patch.bind(&narrow, "y");
-    assert_refused(patch.apply(&mut model), &["declared float32 but computed as float16"]);
+    assert_refused(
+        patch.apply(&mut model),
+        &["declared float32 but computed as float16"],
+    );
     assert_eq!(model.graph, add_weights().graph);
 }
 

@@ -8,19 +8,33 @@ use std::collections::HashMap;
 pub struct Types(HashMap<String, DataType>);
 
 /// Operators whose inputs must all have one type.
-const UNIFORM: [&str; 12] =
-    ["Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Concat", "MatMul", "Gemm", "Conv", "Sum"];
+const UNIFORM: [&str; 12] = [
+    "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Concat", "MatMul", "Gemm", "Conv", "Sum",
+];
 const SKIP_NORMS: [&str; 2] = ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"];
 
 impl Types {
     /// `graph` must be sorted.
     pub fn infer(graph: &Graph) -> Self {
-        let declared = graph.input.iter().chain(&graph.value_info).chain(&graph.output);
-        let declared = declared.filter_map(|info| Some((info.name().to_owned(), info.element_type()?)));
-        let stored = graph.initializer.iter().map(|tensor| (tensor.name().to_owned(), tensor.element_type()));
+        let declared = graph
+            .input
+            .iter()
+            .chain(&graph.value_info)
+            .chain(&graph.output);
+        let declared =
+            declared.filter_map(|info| Some((info.name().to_owned(), info.element_type()?)));
+        let stored = graph
+            .initializer
+            .iter()
+            .map(|tensor| (tensor.name().to_owned(), tensor.element_type()));
         let mut types = Self(declared.chain(stored).collect());
         for node in &graph.node {
-            for (position, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            for (position, name) in node
+                .output
+                .iter()
+                .enumerate()
+                .filter(|(_, name)| !name.is_empty())
+            {
                 if let Some(data_type) = types.of_output(node, position) {
                     types.0.insert(name.clone(), data_type);
                 }
@@ -40,15 +54,22 @@ impl Types {
             ("", 0 | 3) if SKIP_NORMS.contains(&node.op_type()) => input(2),
             (_, 0) if node.op_type() == "SimplifiedLayerNormalization" => input(1),
             (op, 0) if UNIFORM.contains(&op) => (0..node.input.len()).find_map(input),
-            ("If", _) => node.subgraphs().find_map(|branch| branch.output.get(position)?.element_type()),
+            ("If", _) => node
+                .subgraphs()
+                .find_map(|branch| branch.output.get(position)?.element_type()),
             ("Constant", _) => Some(constant_value(node)?.element_type()),
-            ("ConstantOfShape", _) => {
-                node.attribute("value").map_or(Some(DataType::F32), |value| Some(value.t.as_ref()?.element_type()))
-            }
+            ("ConstantOfShape", _) => node
+                .attribute("value")
+                .map_or(Some(DataType::F32), |value| {
+                    Some(value.t.as_ref()?.element_type())
+                }),
             ("Cast" | "BitCast", _) => node.type_attribute("to"),
             ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _)
             | ("TopK" | "MaxPool" | "Unique", 1..) => Some(DataType::I64),
-            ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf", _)
+            (
+                "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf",
+                _,
+            )
             | ("Dropout", 1) => Some(DataType::BOOL),
             ("Where" | "CastLike", _) => input(1),
             ("OneHot", _) => input(2),
@@ -57,13 +78,22 @@ impl Types {
             }
             ("QuantizeLinear", _) => input(2),
             ("DequantizeLinear", _) => node.type_attribute("output_dtype").or(input(1)),
-            ("RandomNormal" | "RandomUniform", _) => node.type_attribute("dtype").or(Some(DataType::F32)),
+            ("RandomNormal" | "RandomUniform", _) => {
+                node.type_attribute("dtype").or(Some(DataType::F32))
+            }
             ("RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli", _) => {
                 node.type_attribute("dtype").or(input(0))
             }
             ("MatMulInteger" | "ConvInteger", _) => Some(DataType::I32),
-            ("" | "Loop" | "Scan" | "Multinomial" | "DynamicQuantizeLinear" | "MelWeightMatrix", _) => None,
-            (op, _) if ["Sequence", "Optional", "Window", "String", "QLinear"].iter().any(|part| op.contains(part)) => {
+            (
+                "" | "Loop" | "Scan" | "Multinomial" | "DynamicQuantizeLinear" | "MelWeightMatrix",
+                _,
+            ) => None,
+            (op, _)
+                if ["Sequence", "Optional", "Window", "String", "QLinear"]
+                    .iter()
+                    .any(|part| op.contains(part)) =>
+            {
                 None
             }
             ("Split", _) | (_, 0) => input(0),
@@ -73,12 +103,18 @@ impl Types {
 
     /// Checks that a node's inputs agree with each other.
     pub fn check(&self, node: &Node) -> Result<()> {
-        let mut typed = node.input.iter().filter_map(|name| Some((name, self.of(name)?)));
+        let mut typed = node
+            .input
+            .iter()
+            .filter_map(|name| Some((name, self.of(name)?)));
         if UNIFORM.contains(&node.standard_op())
             && let Some((first, expected)) = typed.next()
             && let Some((other, found)) = typed.find(|&(_, found)| found != expected)
         {
-            bail!("{} reads {first:?} as {expected} and {other:?} as {found}", node.label());
+            bail!(
+                "{} reads {first:?} as {expected} and {other:?} as {found}",
+                node.label()
+            );
         }
         Ok(())
     }

@@ -7,18 +7,32 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 
 /// Orders the nodes so that each follows its inputs. A sorted graph stays as it is.
 pub fn sort(graph: &mut Graph) -> Result<()> {
-    graph.node.iter_mut().flat_map(Node::subgraphs_mut).try_for_each(sort)?;
+    graph
+        .node
+        .iter_mut()
+        .flat_map(Node::subgraphs_mut)
+        .try_for_each(sort)?;
     let nodes = &graph.node;
-    let producers: HashMap<&str, usize> =
-        nodes.iter().enumerate().flat_map(|(at, node)| node.outputs().map(move |name| (name, at))).collect();
+    let producers: HashMap<&str, usize> = nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(at, node)| node.outputs().map(move |name| (name, at)))
+        .collect();
     let (mut waits_for, mut readers) = (vec![0usize; nodes.len()], vec![Vec::new(); nodes.len()]);
     for (at, node) in nodes.iter().enumerate() {
-        for &producer in node.reads().into_iter().filter_map(|name| producers.get(name)) {
+        for &producer in node
+            .reads()
+            .into_iter()
+            .filter_map(|name| producers.get(name))
+        {
             waits_for[at] += 1;
             readers[producer].push(at);
         }
     }
-    let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(|&at| waits_for[at] == 0).map(Reverse).collect();
+    let mut ready: BinaryHeap<_> = (0..nodes.len())
+        .filter(|&at| waits_for[at] == 0)
+        .map(Reverse)
+        .collect();
     let mut order = Vec::with_capacity(nodes.len());
     while let Some(Reverse(at)) = ready.pop() {
         order.push(at);
@@ -30,9 +44,15 @@ pub fn sort(graph: &mut Graph) -> Result<()> {
         }
     }
     if let Some(stuck) = waits_for.iter().position(|&count| count > 0) {
-        bail!("the graph has a cycle, in or before {}", nodes[stuck].label());
+        bail!(
+            "the graph has a cycle, in or before {}",
+            nodes[stuck].label()
+        );
     }
-    graph.node = order.into_iter().map(|at| std::mem::take(&mut graph.node[at])).collect();
+    graph.node = order
+        .into_iter()
+        .map(|at| std::mem::take(&mut graph.node[at]))
+        .collect();
     Ok(())
 }
 
@@ -44,7 +64,11 @@ pub fn check(graph: &Graph) -> Result<()> {
     graph.node.iter().try_for_each(|node| types.check(node))?;
     for output in &graph.output {
         if let (Some(declared), Some(found)) = (output.element_type(), types.of(output.name())) {
-            ensure!(declared == found, "output {:?} is declared {declared} but computed as {found}", output.name());
+            ensure!(
+                declared == found,
+                "output {:?} is declared {declared} but computed as {found}",
+                output.name()
+            );
         }
     }
     Ok(())
@@ -56,23 +80,53 @@ fn check_names<'a>(graph: &'a Graph, visible: &mut HashSet<&'a str>) -> Result<(
     if let Some(name) = graph.stored().find(|&name| !stored.insert(name)) {
         bail!("two initializers are named {name:?}");
     }
-    let mut local: HashSet<&str> = graph.input.iter().map(|input| input.name()).chain(stored).collect();
-    let mut added: Vec<&str> = local.iter().copied().filter(|name| visible.insert(name)).collect();
+    let mut local: HashSet<&str> = graph
+        .input
+        .iter()
+        .map(|input| input.name())
+        .chain(stored)
+        .collect();
+    let mut added: Vec<&str> = local
+        .iter()
+        .copied()
+        .filter(|name| visible.insert(name))
+        .collect();
     for node in &graph.node {
-        ensure!(!node.op_type().is_empty(), "node {:?} has no operator", node.display_name());
-        ensure!(node.outputs().next().is_some(), "{} has no output", node.label());
-        if let Some(name) = node.input.iter().find(|name| !name.is_empty() && !visible.contains(name.as_str())) {
+        ensure!(
+            !node.op_type().is_empty(),
+            "node {:?} has no operator",
+            node.display_name()
+        );
+        ensure!(
+            node.outputs().next().is_some(),
+            "{} has no output",
+            node.label()
+        );
+        if let Some(name) = node
+            .input
+            .iter()
+            .find(|name| !name.is_empty() && !visible.contains(name.as_str()))
+        {
             bail!("{} reads {name:?}, which nothing defines", node.label());
         }
         for body in node.subgraphs() {
-            check_names(body, visible).with_context(|| format!("in the body of {}", node.label()))?;
+            check_names(body, visible)
+                .with_context(|| format!("in the body of {}", node.label()))?;
         }
         for name in node.outputs() {
-            ensure!(local.insert(name), "{} writes {name:?}, which is already defined", node.label());
+            ensure!(
+                local.insert(name),
+                "{} writes {name:?}, which is already defined",
+                node.label()
+            );
             added.extend(visible.insert(name).then_some(name));
         }
     }
-    if let Some(output) = graph.output.iter().find(|output| !visible.contains(output.name())) {
+    if let Some(output) = graph
+        .output
+        .iter()
+        .find(|output| !visible.contains(output.name()))
+    {
         bail!("nothing defines the output {:?}", output.name());
     }
     added.into_iter().for_each(|name| _ = visible.remove(name));

@@ -68,8 +68,16 @@ pub fn check(file: &[u8]) -> Result<()> {
         "it is a Git LFS pointer, not the model; run `git lfs pull`"
     );
     // Every writer starts with the IR version, field 1.
-    ensure!(file[0] == 0x08, "it is not an ONNX file: it starts with \"{}\"", file[..file.len().min(8)].escape_ascii());
-    Walk { fields: 0, messages: 0 }.message(Kind::Model, file, 0)
+    ensure!(
+        file[0] == 0x08,
+        "it is not an ONNX file: it starts with \"{}\"",
+        file[..file.len().min(8)].escape_ascii()
+    );
+    Walk {
+        fields: 0,
+        messages: 0,
+    }
+    .message(Kind::Model, file, 0)
 }
 
 struct Walk {
@@ -80,16 +88,29 @@ struct Walk {
 impl Walk {
     fn message(&mut self, kind: Kind, mut rest: &[u8], depth: usize) -> Result<()> {
         self.messages += 1;
-        ensure!(depth <= MAX_DEPTH, "its messages are nested more than {MAX_DEPTH} deep");
-        ensure!(self.messages <= MAX_MESSAGES, "it holds more than {MAX_MESSAGES} nodes, tensors and attributes");
-        let fault = if kind == Kind::Model { "it is cut short" } else { "it is damaged" };
+        ensure!(
+            depth <= MAX_DEPTH,
+            "its messages are nested more than {MAX_DEPTH} deep"
+        );
+        ensure!(
+            self.messages <= MAX_MESSAGES,
+            "it holds more than {MAX_MESSAGES} nodes, tensors and attributes"
+        );
+        let fault = if kind == Kind::Model {
+            "it is cut short"
+        } else {
+            "it is damaged"
+        };
         let varint = |rest: &mut &[u8]| match decode_varint(rest) {
             Ok(value) => Ok(value),
             Err(_) => bail!("{fault}: a number in a {kind:?} message does not end"),
         };
         while !rest.is_empty() {
             self.fields += 1;
-            ensure!(self.fields <= MAX_FIELDS, "it holds more than {MAX_FIELDS} fields");
+            ensure!(
+                self.fields <= MAX_FIELDS,
+                "it holds more than {MAX_FIELDS} fields"
+            );
             let key = varint(&mut rest)?;
             let (number, wire_type) = (key >> 3, key & 7);
             let length = match wire_type {
@@ -97,10 +118,14 @@ impl Walk {
                 1 => 8,
                 2 => varint(&mut rest)?,
                 5 => 4,
-                _ => bail!("it is damaged or not ONNX: field {number} of a {kind:?} message has wire type {wire_type}"),
+                _ => bail!(
+                    "it is damaged or not ONNX: field {number} of a {kind:?} message has wire type {wire_type}"
+                ),
             };
             let Some(child) = field_kind(kind, number) else {
-                bail!("a {kind:?} message has the unknown field {number}: the file is damaged, or from a newer ONNX");
+                bail!(
+                    "a {kind:?} message has the unknown field {number}: the file is damaged, or from a newer ONNX"
+                );
             };
             ensure!(
                 length <= rest.len() as u64,

@@ -7,7 +7,12 @@ use anyhow::{Context, Result, ensure};
 /// What cannot be folded stays, with a warning that says why.
 pub fn fold(model: &mut Model) -> Result<Changes> {
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(model, ""));
-    for norm in model.graph.node.iter().filter(|node| node.is("BatchNormalization")) {
+    for norm in model
+        .graph
+        .node
+        .iter()
+        .filter(|node| node.is("BatchNormalization"))
+    {
         patch.set_prefix(&format!("{}/", norm.display_name()));
         if let Err(reason) = fold_one(&index, norm, &mut patch) {
             log::warn!("{} stays: {reason:#}", norm.label());
@@ -17,11 +22,21 @@ pub fn fold(model: &mut Model) -> Result<Changes> {
 }
 
 fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
-    ensure!(norm.outputs().count() == 1 && norm.int("training_mode").unwrap_or(0) == 0, "it is in training mode");
+    ensure!(
+        norm.outputs().count() == 1 && norm.int("training_mode").unwrap_or(0) == 0,
+        "it is in training mode"
+    );
     let input = norm.input_at(0);
-    ensure!(index.only_consumer(input).is_some(), "its input has other consumers");
+    ensure!(
+        index.only_consumer(input).is_some(),
+        "its input has other consumers"
+    );
     let before = index.producer(input).into_iter().flat_map(|node| {
-        node.input.iter().filter(|_| node.is("Add")).filter_map(|name| index.producer(name)).chain([node])
+        node.input
+            .iter()
+            .filter(|_| node.is("Add"))
+            .filter_map(|name| index.producer(name))
+            .chain([node])
     });
     let (layer, (bias, _)) = before
         .filter_map(|node| Layer::unquantised(index, node))
@@ -29,7 +44,9 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
         .context("it does not follow a MatMul, Gemm or Conv with constant weights and one bias per channel")?;
     // The norm's channels are axis 1, and a MatMul's are the last.
     let is_matrix = || {
-        layer.position == 1 && layer.dims().len() == 2 && index.rank(input).or(index.rank(norm.output_at(0))) == Some(2)
+        layer.position == 1
+            && layer.dims().len() == 2
+            && index.rank(input).or(index.rank(norm.output_at(0))) == Some(2)
     };
     ensure!(
         !layer.node.is("MatMul") || is_matrix(),
@@ -38,7 +55,10 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
     );
 
     let statistic = |position| {
-        let values = index.constant(norm.input_at(position)).context("its statistics are not constant")?.values()?;
+        let values = index
+            .constant(norm.input_at(position))
+            .context("its statistics are not constant")?
+            .values()?;
         ensure!(
             values.len() == bias.len(),
             "it has {} channels, and {} has {}",
@@ -48,10 +68,14 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
         );
         Ok(values)
     };
-    let (gamma, beta, mean, variance) = (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
+    let (gamma, beta, mean, variance) =
+        (statistic(1)?, statistic(2)?, statistic(3)?, statistic(4)?);
     let epsilon = f64::from(norm.float("epsilon").unwrap_or(1e-5));
-    let factors: Vec<f64> =
-        gamma.iter().zip(variance).map(|(gamma, variance)| gamma / (variance + epsilon).sqrt()).collect();
+    let factors: Vec<f64> = gamma
+        .iter()
+        .zip(variance)
+        .map(|(gamma, variance)| gamma / (variance + epsilon).sqrt())
+        .collect();
     let channel_of = layer.channel_of();
     let weights: Vec<f64> = layer
         .weight
@@ -60,11 +84,15 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
         .enumerate()
         .map(|(at, weight)| weight * layer.alpha() * factors[channel_of(at)])
         .collect();
-    let bias: Vec<f64> =
-        (0..bias.len()).map(|channel| (bias[channel] - mean[channel]) * factors[channel] + beta[channel]).collect();
+    let bias: Vec<f64> = (0..bias.len())
+        .map(|channel| (bias[channel] - mean[channel]) * factors[channel] + beta[channel])
+        .collect();
     let data_type = layer.weight.element_type();
     ensure!(
-        weights.iter().chain(&bias).all(|&value| data_type.cast(value).is_finite()),
+        weights
+            .iter()
+            .chain(&bias)
+            .all(|&value| data_type.cast(value).is_finite()),
         "the folded weights would overflow {data_type}"
     );
 
@@ -72,9 +100,14 @@ fn fold_one(index: &Index, norm: &Node, patch: &mut Patch) -> Result<()> {
         TensorProto::from_floats(data_type, layer.dims(), &weights)?,
         TensorProto::from_floats(data_type, &[bias.len() as i64], &bias)?,
     );
-    let (weights, bias) = (patch.constant("weight", weights), patch.constant("bias", bias));
+    let (weights, bias) = (
+        patch.constant("weight", weights),
+        patch.constant("bias", bias),
+    );
     let mut folded = layer.node.clone();
-    folded.attribute.retain(|attribute| !matches!(attribute.name(), "alpha" | "beta"));
+    folded
+        .attribute
+        .retain(|attribute| !matches!(attribute.name(), "alpha" | "beta"));
     folded.input = vec![folded.input_at(0).into(), weights];
     let mut result = folded.output_at(0).to_owned();
     if folded.is("MatMul") {

@@ -7,14 +7,29 @@ use anyhow::Result;
 /// Returns what was changed, in words. Nothing means that the file can be run as it is.
 pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
     let mut notes = Vec::new();
-    if model.graph.node.iter().any(|node| node.domain() == "samel" && lower::can_lower(node)) {
+    if model
+        .graph
+        .node
+        .iter()
+        .any(|node| node.domain() == "samel" && lower::can_lower(node))
+    {
         lower::apply(model)?;
         notes.push("custom attention was lowered to standard operators for the CPU");
     }
     let types = Types::infer(&model.graph);
-    let reads =
-        |node: &Node, wanted: fn(DataType) -> bool| node.input.iter().filter_map(|input| types.of(input)).any(wanted);
-    if model.opset() < opset::FP8 && model.graph.node.iter().any(|node| reads(node, DataType::is_fp8)) {
+    let reads = |node: &Node, wanted: fn(DataType) -> bool| {
+        node.input
+            .iter()
+            .filter_map(|input| types.of(input))
+            .any(wanted)
+    };
+    if model.opset() < opset::FP8
+        && model
+            .graph
+            .node
+            .iter()
+            .any(|node| reads(node, DataType::is_fp8))
+    {
         opset::raise(model, opset::FP8)?;
         notes.push("the opset was raised to 19 for the CPU, which needs that for fp8");
     }
@@ -30,8 +45,16 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
 
 fn spread_zero_points(model: &mut Model) -> Result<bool> {
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(model, "cpu/"));
-    for node in model.graph.node.iter().filter(|node| node.is("QuantizeLinear") || node.is("DequantizeLinear")) {
-        let (Some(scale), Some(zero)) = (index.constant(node.input_at(1)), index.constant(node.input_at(2))) else {
+    for node in model
+        .graph
+        .node
+        .iter()
+        .filter(|node| node.is("QuantizeLinear") || node.is("DequantizeLinear"))
+    {
+        let (Some(scale), Some(zero)) = (
+            index.constant(node.input_at(1)),
+            index.constant(node.input_at(2)),
+        ) else {
             continue;
         };
         if zero.element_count() == Some(1) && scale.element_count() > Some(1) {
@@ -42,8 +65,10 @@ fn spread_zero_points(model: &mut Model) -> Result<bool> {
             };
             let bytes = one.repeat(scale.element_count().unwrap_or(0) as usize);
             let mut spread = node.clone();
-            spread.input[2] =
-                patch.constant("zero", TensorProto::from_bytes(stored.element_type(), scale.dims(), bytes));
+            spread.input[2] = patch.constant(
+                "zero",
+                TensorProto::from_bytes(stored.element_type(), scale.dims(), bytes),
+            );
             patch.nodes.push(spread);
         }
     }
@@ -53,16 +78,23 @@ fn spread_zero_points(model: &mut Model) -> Result<bool> {
 fn simulate_bfloat16(model: &mut Model, types: &Types) -> Result<bool> {
     let is_bfloat16 = |name: &str| types.of(name) == Some(DataType::BF16);
     let mut patch = Patch::new(model, "simulated/");
-    let computes =
-        |node: &&Node| !node.is("Cast") && !node.is("Shape") && node.input.iter().any(|input| is_bfloat16(input));
+    let computes = |node: &&Node| {
+        !node.is("Cast") && !node.is("Shape") && node.input.iter().any(|input| is_bfloat16(input))
+    };
     for node in model.graph.node.iter().filter(computes) {
         let mut wide = node.clone();
         for input in wide.input.iter_mut().filter(|input| is_bfloat16(input)) {
             *input = patch.cast(input, DataType::F32);
         }
         let outputs = wide.output.iter_mut().filter(|output| is_bfloat16(output));
-        let rounded: Vec<(String, String)> =
-            outputs.map(|output| (std::mem::replace(output, patch.fresh("wide")), output.clone())).collect();
+        let rounded: Vec<(String, String)> = outputs
+            .map(|output| {
+                (
+                    std::mem::replace(output, patch.fresh("wide")),
+                    output.clone(),
+                )
+            })
+            .collect();
         patch.nodes.push(wide);
         for (name, wide_name) in rounded {
             let narrow = patch.cast(&wide_name, DataType::BF16);

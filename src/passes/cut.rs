@@ -4,8 +4,8 @@ use super::graft;
 use super::record::Record;
 use super::tail::{choose_output, clip_before};
 use crate::audio::quantise::Rounding;
-use crate::limiter::graph::CEILING_INPUT;
 use crate::onnx::{DataType, Dim, Index, Model, Node, Patch, Types, ValueInfo};
+use crate::passes::limiter::CEILING_INPUT;
 use anyhow::{Context, Result, bail, ensure};
 
 /// The input of a cut tail: float32 `[batch, time, channels]`, as a noclip decoder emits it.
@@ -26,33 +26,53 @@ impl Splice {
     pub fn find(limited: &Model, noclip: &Model) -> Result<Self> {
         let index = Index::new(&noclip.graph);
         let output = choose_output(&noclip.graph, None)?.name();
-        let transpose = index.producer(index.source_through(output, &["Identity", "Cast", "Reshape", "Unsqueeze"]));
-        let transpose =
-            transpose.filter(|node| node.is("Transpose")).context("the noclip graph does not end in a Transpose")?;
+        let transpose = index
+            .producer(index.source_through(output, &["Identity", "Cast", "Reshape", "Unsqueeze"]));
+        let transpose = transpose
+            .filter(|node| node.is("Transpose"))
+            .context("the noclip graph does not end in a Transpose")?;
         let upstream = std::iter::successors(Some(transpose.input_at(0)), |&tensor| {
-            index.producer(tensor).filter(|node| node.is("Cast") || node.is("Identity")).map(|node| node.input_at(0))
+            index
+                .producer(tensor)
+                .filter(|node| node.is("Cast") || node.is("Identity"))
+                .map(|node| node.input_at(0))
         });
         let limited_index = Index::new(&limited.graph);
-        let shared = upstream.filter(|tensor| limited_index.producer(tensor).is_some()).map(String::from).next();
+        let shared = upstream
+            .filter(|tensor| limited_index.producer(tensor).is_some())
+            .map(String::from)
+            .next();
         let recorded = Record::find(&limited.graph)
             .map(|record| record.splice)
             .filter(|name| limited_index.producer(name).is_some());
-        let tensor = recorded.or(shared).context("the limited graph lacks the tensor that the noclip graph emits")?;
-        let data_type = Types::infer(&limited.graph).of(&tensor).unwrap_or(DataType::F32);
+        let tensor = recorded
+            .or(shared)
+            .context("the limited graph lacks the tensor that the noclip graph emits")?;
+        let data_type = Types::infer(&limited.graph)
+            .of(&tensor)
+            .unwrap_or(DataType::F32);
         let order = transpose.ints("perm").unwrap_or_default().to_vec();
         ensure!(
             (0..order.len() as i64).all(|axis| order.contains(&axis)) && !order.is_empty(),
             "{} has no valid perm",
             transpose.label()
         );
-        Ok(Self { tensor, data_type, order })
+        Ok(Self {
+            tensor,
+            data_type,
+            order,
+        })
     }
 }
 
 /// The Clip that a noclip graph's audio comes from. A float decoder's own is part of that decoder.
 pub fn hard_clip(noclip: &Model) -> Option<&Node> {
-    let (index, output) = (Index::new(&noclip.graph), choose_output(&noclip.graph, None).ok()?.name());
-    let is_own = Record::find(&noclip.graph).is_some_and(|record| record.splice.starts_with(graft::FLOAT_SPLICE));
+    let (index, output) = (
+        Index::new(&noclip.graph),
+        choose_output(&noclip.graph, None).ok()?.name(),
+    );
+    let is_own = Record::find(&noclip.graph)
+        .is_some_and(|record| record.splice.starts_with(graft::FLOAT_SPLICE));
     clip_before(&index, output).filter(|_| !is_own)
 }
 
@@ -60,39 +80,74 @@ pub fn hard_clip(noclip: &Model) -> Option<&Node> {
 pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> {
     let mut model = limited.clone();
     let mut patch = Patch::new(&model, "cut/");
-    ensure!(patch.claim(TAIL_INPUT), "the graph already uses the name {TAIL_INPUT:?}");
-    let dims = [Dim::Fixed(1), Dim::Open("frames".into()), Dim::Fixed(channels as u64)];
-    patch.new_inputs.push(ValueInfo::tensor(TAIL_INPUT, DataType::F32, Some(&dims)));
+    ensure!(
+        patch.claim(TAIL_INPUT),
+        "the graph already uses the name {TAIL_INPUT:?}"
+    );
+    let dims = [
+        Dim::Fixed(1),
+        Dim::Open("frames".into()),
+        Dim::Fixed(channels as u64),
+    ];
+    patch
+        .new_inputs
+        .push(ValueInfo::tensor(TAIL_INPUT, DataType::F32, Some(&dims)));
     let output = choose_output(&limited.graph, None)?;
-    patch.outputs = vec![ValueInfo::tensor(output.name(), output.element_type().unwrap_or(DataType::I32), None)];
+    patch.outputs = vec![ValueInfo::tensor(
+        output.name(),
+        output.element_type().unwrap_or(DataType::I32),
+        None,
+    )];
 
     let rank = splice.order.len();
     let shape: Vec<i64> = match rank {
         1 => vec![-1],
         2 => vec![-1, channels as i64],
-        _ => [1, -1].into_iter().chain(std::iter::repeat_n(1, rank - 3)).chain([channels as i64]).collect(),
+        _ => [1, -1]
+            .into_iter()
+            .chain(std::iter::repeat_n(1, rank - 3))
+            .chain([channels as i64])
+            .collect(),
     };
     let mut audio = patch.op_ints("Reshape", TAIL_INPUT, &[&shape]);
     let mut inverse = vec![0; rank];
-    (0..).zip(&splice.order).for_each(|(to, &from)| inverse[from as usize] = to);
+    (0..)
+        .zip(&splice.order)
+        .for_each(|(to, &from)| inverse[from as usize] = to);
     audio = patch.transpose(&audio, &inverse);
     // A 16-bit trunk is widened before the limiter, and the signal goes in after that Cast.
     let index = Index::new(&limited.graph);
-    let widened = index.only_consumer(&splice.tensor).filter(|node| node.cast_target() == Some(DataType::F32));
+    let widened = index
+        .only_consumer(&splice.tensor)
+        .filter(|node| node.cast_target() == Some(DataType::F32));
     if widened.is_none() && splice.data_type != DataType::F32 {
         audio = patch.cast(&audio, splice.data_type);
     }
-    patch.bind(&audio, widened.map_or(&splice.tensor, |node| node.output_at(0)));
+    patch.bind(
+        &audio,
+        widened.map_or(&splice.tensor, |node| node.output_at(0)),
+    );
     patch.apply(&mut model)?;
 
-    let needed: std::collections::HashSet<String> =
-        Index::new(&model.graph).upstream([output.name()], |_| false).into_iter().map(String::from).collect();
+    let needed: std::collections::HashSet<String> = Index::new(&model.graph)
+        .upstream([output.name()], |_| false)
+        .into_iter()
+        .map(String::from)
+        .collect();
     let graph = &mut model.graph;
-    graph.node.retain(|node| node.outputs().any(|name| needed.contains(name)));
-    graph.initializer.retain(|tensor| needed.contains(tensor.name()));
+    graph
+        .node
+        .retain(|node| node.outputs().any(|name| needed.contains(name)));
+    graph
+        .initializer
+        .retain(|tensor| needed.contains(tensor.name()));
     graph.input.retain(|input| needed.contains(input.name()));
     graph.value_info.clear();
-    if let Some(other) = graph.fed_inputs().iter().find(|input| ![TAIL_INPUT, CEILING_INPUT].contains(&input.name())) {
+    if let Some(other) = graph
+        .fed_inputs()
+        .iter()
+        .find(|input| ![TAIL_INPUT, CEILING_INPUT].contains(&input.name()))
+    {
         bail!("the tail also reads the input {:?}", other.name());
     }
     model.validate()?;
@@ -103,8 +158,12 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
 pub fn with_rounding(tail: &Model, rounding: Rounding) -> Result<Model> {
     let index = Index::new(&tail.graph);
     let output = tail.graph.output[0].name();
-    let cast = index.producer(index.source_through(output, &["Identity", "Transpose", "Reshape", "Unsqueeze"]));
-    let mut cast = cast.filter(|node| node.is("Cast")).context("the tail does not end in a Cast")?.clone();
+    let cast = index
+        .producer(index.source_through(output, &["Identity", "Transpose", "Reshape", "Unsqueeze"]));
+    let mut cast = cast
+        .filter(|node| node.is("Cast"))
+        .context("the tail does not end in a Cast")?
+        .clone();
     let mut patch = Patch::new(tail, "quantiser/");
     // Other tools may round before the bound.
     let before_bound = index.source_through(cast.input_at(0), &["Clip", "Identity"]);
@@ -124,7 +183,10 @@ pub fn with_rounding(tail: &Model, rounding: Rounding) -> Result<Model> {
 /// Adds `PROBE_OUTPUT`, so that one engine emits both the PCM and the audio that it came from.
 pub fn probe(limited: &mut Model, splice: &Splice) -> Result<()> {
     let mut patch = Patch::new(limited, "probe/");
-    ensure!(patch.claim(PROBE_OUTPUT), "the graph already uses the name {PROBE_OUTPUT:?}");
+    ensure!(
+        patch.claim(PROBE_OUTPUT),
+        "the graph already uses the name {PROBE_OUTPUT:?}"
+    );
     let widened = patch.cast(&splice.tensor, DataType::F32);
     let mut raw = patch.transpose(&widened, &splice.order);
     if splice.order.len() < 3 {
@@ -132,6 +194,24 @@ pub fn probe(limited: &mut Model, splice: &Splice) -> Result<()> {
     }
     raw = patch.op_ints("Reshape", &raw, &[&[0, 0, -1]]);
     patch.bind(&raw, PROBE_OUTPUT);
-    patch.outputs.push(ValueInfo::tensor(PROBE_OUTPUT, DataType::F32, Some(&vec![Dim::Open(String::new()); 3])));
+    patch.outputs.push(ValueInfo::tensor(
+        PROBE_OUTPUT,
+        DataType::F32,
+        Some(&vec![Dim::Open(String::new()); 3]),
+    ));
     patch.apply(limited).map(drop)
+}
+
+/// Grafts the limiter, and adds the raw audio as `probe` does.
+pub fn graft_with_probe(model: &mut Model, options: &graft::Options) -> Result<graft::Grafted> {
+    let mut twin = model.clone();
+    let grafted = graft::apply(model, options)?;
+    graft::apply(
+        &mut twin,
+        &graft::Options {
+            noclip: true,
+            ..options.clone()
+        },
+    )?;
+    probe(model, &Splice::find(model, &twin)?).map(|()| grafted)
 }

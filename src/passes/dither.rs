@@ -11,7 +11,10 @@ pub fn remove(model: &mut Model) -> Result<Changes> {
     let index = Index::new(&model.graph);
     let mut patch = Patch::new(model, "deterministic/");
     if let Some(node) = model.enclosed_nodes().find(|node| node.is_random()) {
-        bail!("cannot remove {}, which is inside an If or Loop body or a local function", node.label());
+        bail!(
+            "cannot remove {}, which is inside an If or Loop body or a local function",
+            node.label()
+        );
     }
     for noise in model.graph.node.iter().filter(|node| node.is_random()) {
         let (add, clean) = added_back(&index, noise)
@@ -24,9 +27,14 @@ pub fn remove(model: &mut Model) -> Result<Changes> {
 
 /// Follows `RandomNormalLike(x)` through its scaling to the Add onto `x`; returns that and `x`.
 fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a str)> {
-    ensure!(noise.is("RandomNormalLike"), "expected RandomNormalLike, found {}", noise.op_type());
+    ensure!(
+        noise.is("RandomNormalLike"),
+        "expected RandomNormalLike, found {}",
+        noise.op_type()
+    );
     let origin = |tensor| index.source_through(tensor, &["Cast", "Identity"]);
-    let drawn = noise.float("scale").unwrap_or(1.0).abs() + noise.float("mean").unwrap_or(0.0).abs();
+    let drawn =
+        noise.float("scale").unwrap_or(1.0).abs() + noise.float("mean").unwrap_or(0.0).abs();
     let (mut node, mut level) = (noise, f64::from(drawn));
     loop {
         let tensor = node.output_at(0);
@@ -35,7 +43,12 @@ fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a s
             .only_consumer(tensor)
             .with_context(|| format!("expected one consumer of {tensor:?}, found {readers}"))?;
         match node.standard_op() {
-            "Mul" => level *= constant_factors(index, node.input_at(usize::from(node.input_at(0) == tensor))),
+            "Mul" => {
+                level *= constant_factors(
+                    index,
+                    node.input_at(usize::from(node.input_at(0) == tensor)),
+                )
+            }
             "Cast" | "Identity" => {}
             "Add" => {
                 let clean = node.input_at(usize::from(node.input_at(0) == tensor));
@@ -60,9 +73,21 @@ fn added_back<'a>(index: &Index<'a>, noise: &'a Node) -> Result<(&'a Node, &'a s
 
 /// The size of a constant, or of the constants in a product that the exporter did not fold.
 fn constant_factors(index: &Index, tensor: &str) -> f64 {
-    let size = |name: &str| index.constant(name)?.values().ok()?.into_iter().map(f64::abs).reduce(f64::max);
+    let size = |name: &str| {
+        index
+            .constant(name)?
+            .values()
+            .ok()?
+            .into_iter()
+            .map(f64::abs)
+            .reduce(f64::max)
+    };
     match index.producer(tensor).filter(|node| node.is("Mul")) {
-        Some(product) => product.input.iter().filter_map(|factor| size(factor)).product(),
+        Some(product) => product
+            .input
+            .iter()
+            .filter_map(|factor| size(factor))
+            .product(),
         None => size(tensor).unwrap_or(1.0),
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the time axis of a float audio output.
 
-use crate::limiter::graph::Layout;
 use crate::onnx::{Dim, Index, ValueInfo};
+use crate::passes::limiter::Layout;
 use anyhow::{Context, Result, bail, ensure};
 
 /// A fixed axis up to this size may be channels.
@@ -17,15 +17,31 @@ pub fn layout(index: &Index, output: &ValueInfo, time_axis: Option<i64>) -> Resu
     let (rank, shape) = (dims.len(), Dim::list(&dims));
     let axes = usize::from(rank >= 3)..rank;
     if let Some(axis) = time_axis {
-        let time_axis = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).unwrap_or(usize::MAX);
-        ensure!(time_axis < rank, "--time-axis {axis} is outside output {name:?} {shape}");
-        ensure!(axes.contains(&time_axis), "--time-axis {axis} is the batch of output {name:?} {shape}");
-        ensure!(dims[time_axis] != Dim::Fixed(1), "--time-axis {axis} has length 1 in output {name:?} {shape}");
+        let time_axis =
+            usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).unwrap_or(usize::MAX);
+        ensure!(
+            time_axis < rank,
+            "--time-axis {axis} is outside output {name:?} {shape}"
+        );
+        ensure!(
+            axes.contains(&time_axis),
+            "--time-axis {axis} is the batch of output {name:?} {shape}"
+        );
+        ensure!(
+            dims[time_axis] != Dim::Fixed(1),
+            "--time-axis {axis} has length 1 in output {name:?} {shape}"
+        );
         return Ok(Layout { rank, time_axis });
     }
-    let size =
-        |axis: usize| dims[axis].fixed().or_else(|| reshaped.as_ref().filter(|dims| dims.len() == rank)?[axis].fixed());
-    match axes.filter(|&axis| size(axis).is_none_or(|size| size > MOST_CHANNELS)).collect::<Vec<_>>()[..] {
+    let size = |axis: usize| {
+        dims[axis]
+            .fixed()
+            .or_else(|| reshaped.as_ref().filter(|dims| dims.len() == rank)?[axis].fixed())
+    };
+    match axes
+        .filter(|&axis| size(axis).is_none_or(|size| size > MOST_CHANNELS))
+        .collect::<Vec<_>>()[..]
+    {
         [time_axis] => Ok(Layout { rank, time_axis }),
         _ => bail!("output {name:?} {shape} does not show which axis is time; pass --time-axis"),
     }
@@ -36,7 +52,8 @@ fn reshape_target(index: &Index, output: &str) -> Option<Vec<Dim>> {
     let mut sliced = Vec::new();
     let mut tensor = output;
     let reshape = loop {
-        let node = index.producer(index.source_through(tensor, &["Cast", "Identity", "Tanh", "Clip"]))?;
+        let node =
+            index.producer(index.source_through(tensor, &["Cast", "Identity", "Tanh", "Clip"]))?;
         match node.standard_op() {
             "Slice" => sliced.extend(index.integers(node.input_at(3))?),
             "Reshape" => break node,
@@ -47,7 +64,9 @@ fn reshape_target(index: &Index, output: &str) -> Option<Vec<Dim>> {
     let target = index.integers(reshape.input_at(1))?;
     let rank = target.len() as i64;
     let dim = |(axis, &size): (i64, &i64)| match size {
-        1.. if !sliced.contains(&axis) && !sliced.contains(&(axis - rank)) => Dim::Fixed(size as u64),
+        1.. if !sliced.contains(&axis) && !sliced.contains(&(axis - rank)) => {
+            Dim::Fixed(size as u64)
+        }
         _ => Dim::Open(String::new()),
     };
     Some((0..).zip(&target).map(dim).collect())

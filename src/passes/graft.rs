@@ -5,8 +5,8 @@ use super::tail::{self, Ending, PcmTail};
 use super::{float_output, opset, user_limiter};
 use crate::audio::quantise::{FULL_SCALE, Rounding};
 use crate::limiter::LimiterParams;
-use crate::limiter::graph::{self as limiter_graph, CEILING_INPUT, Layout};
 use crate::onnx::{Changes, DataType, Dim, Index, Model, Node, Patch, ValueInfo};
+use crate::passes::limiter::{self as limiter_graph, CEILING_INPUT, Layout};
 use anyhow::{Context, Result, ensure};
 
 const PREFIX: &str = "lim/";
@@ -27,6 +27,13 @@ pub struct Options {
     pub time_axis: Option<i64>,
 }
 
+impl Options {
+    /// The files of the user's limiter.
+    pub fn source_paths(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.user_limiter.iter().flat_map(Model::source_paths)
+    }
+}
+
 #[derive(Debug)]
 pub struct Grafted {
     pub record: Record,
@@ -39,13 +46,19 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
     opset::require_supported(model)?;
     let index = Index::new(&model.graph);
     let output = tail::choose_output(&model.graph, options.output.as_deref())?;
-    let mut graft = Graft { patch: Patch::new(model, PREFIX), options, output: output.clone() };
+    let mut graft = Graft {
+        patch: Patch::new(model, PREFIX),
+        options,
+        output: output.clone(),
+    };
     let (splice, tail_form) = match tail::find(&index, output)? {
         Ending::Pcm(tail) => (graft.replace_tail(&index, &tail)?, tail.form()),
         Ending::Float => (graft.append(&index)?, "none (float audio)"),
     };
 
-    let Graft { mut patch, output, .. } = graft;
+    let Graft {
+        mut patch, output, ..
+    } = graft;
     let mode = match (options.noclip, &options.user_limiter) {
         (true, _) => Mode::Noclip,
         (false, Some(_)) => Mode::Custom,
@@ -60,8 +73,17 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
         rounding: (output.element_type() == Some(DataType::I32)).then_some(options.rounding),
     };
     record.write_to(patch.nodes.last_mut().context("the graft added no node")?)?;
-    patch.outputs.iter_mut().filter(|old| old.name == output.name).for_each(|old| old.clone_from(&output));
-    Ok(Grafted { record, tail_form, output, changes: patch.apply(model)? })
+    patch
+        .outputs
+        .iter_mut()
+        .filter(|old| old.name == output.name)
+        .for_each(|old| old.clone_from(&output));
+    Ok(Grafted {
+        record,
+        tail_form,
+        output,
+        changes: patch.apply(model)?,
+    })
 }
 
 struct Graft<'a> {
@@ -75,7 +97,10 @@ impl Graft<'_> {
     /// Returns the splice point.
     fn replace_tail(&mut self, index: &Index, tail: &PcmTail) -> Result<String> {
         let axis = self.options.time_axis.unwrap_or(2);
-        ensure!(matches!(axis, 2 | -1), "--time-axis {axis} does not fit a PCM tail, whose time axis is 2 at the clip");
+        ensure!(
+            matches!(axis, 2 | -1),
+            "--time-axis {axis} does not fit a PCM tail, whose time axis is 2 at the clip"
+        );
         let mut audio = self.cast(tail.splice, tail.splice_type, DataType::F32);
         if self.options.noclip {
             self.output.set_element_type(DataType::F32);
@@ -105,16 +130,27 @@ impl Graft<'_> {
 
     /// Continues from a float output, whose tensor gets a new name. Returns that name.
     fn append(&mut self, index: &Index) -> Result<String> {
-        let (name, data_type) = (self.output.name().to_owned(), self.output.element_type().unwrap_or(DataType::F32));
+        let (name, data_type) = (
+            self.output.name().to_owned(),
+            self.output.element_type().unwrap_or(DataType::F32),
+        );
         ensure!(
             index.producer(&name).is_some(),
             "output {name:?}: expected computed audio, found an input or initializer"
         );
         if let Some(clip) = tail::clip_before(index, &name) {
-            log::warn!("the float output comes from {}, which stays in place", clip.label());
+            log::warn!(
+                "the float output comes from {}, which stays in place",
+                clip.label()
+            );
         }
         let layout = float_output::layout(index, &self.output, self.options.time_axis)?;
-        if layout.rank == 2 && self.output.dims().is_some_and(|dims| dims[1 - layout.time_axis].fixed().is_none()) {
+        if layout.rank == 2
+            && self
+                .output
+                .dims()
+                .is_some_and(|dims| dims[1 - layout.time_axis].fixed().is_none())
+        {
             log::warn!(
                 "axis {} of {name:?} is taken as linked channels; a batch needs a third axis",
                 1 - layout.time_axis
@@ -151,14 +187,24 @@ impl Graft<'_> {
             "--ceiling-input needs a limiter graph with the input {CEILING_INPUT:?}"
         );
         if reads_ceiling {
-            ensure!(self.patch.claim(CEILING_INPUT), "the graph already uses the name {CEILING_INPUT:?}");
-            self.patch.new_inputs.push(ValueInfo::tensor(CEILING_INPUT, DataType::F32, Some(&[])));
+            ensure!(
+                self.patch.claim(CEILING_INPUT),
+                "the graph already uses the name {CEILING_INPUT:?}"
+            );
+            self.patch
+                .new_inputs
+                .push(ValueInfo::tensor(CEILING_INPUT, DataType::F32, Some(&[])));
         }
         match users {
-            Some(limiter) => {
-                user_limiter::inline(&mut self.patch, limiter, audio, layout).context("the limiter graph does not fit")
-            }
-            None => Ok(limiter_graph::emit(&mut self.patch, audio, layout, &options.params, reads_ceiling)),
+            Some(limiter) => user_limiter::inline(&mut self.patch, limiter, audio, layout)
+                .context("the limiter graph does not fit"),
+            None => Ok(limiter_graph::emit(
+                &mut self.patch,
+                audio,
+                layout,
+                &options.params,
+                reads_ceiling,
+            )),
         }
     }
 
@@ -172,7 +218,11 @@ impl Graft<'_> {
     }
 
     fn cast(&mut self, tensor: &str, from: DataType, to: DataType) -> String {
-        if from == to { tensor.into() } else { self.patch.cast(tensor, to) }
+        if from == to {
+            tensor.into()
+        } else {
+            self.patch.cast(tensor, to)
+        }
     }
 
     fn scale(&mut self, audio: &str) -> String {
@@ -181,12 +231,19 @@ impl Graft<'_> {
     }
 
     fn bound(&mut self, steps: &str) -> String {
-        let (low, high) = (self.patch.scalar("pcm_min", -FULL_SCALE), self.patch.scalar("pcm_max", FULL_SCALE));
+        let (low, high) = (
+            self.patch.scalar("pcm_min", -FULL_SCALE),
+            self.patch.scalar("pcm_max", FULL_SCALE),
+        );
         self.patch.op("Clip", &[steps, &low, &high])
     }
 
     fn round(&mut self, steps: &str) -> String {
-        if self.options.rounding == Rounding::Nearest { self.patch.op("Round", &[steps]) } else { steps.into() }
+        if self.options.rounding == Rounding::Nearest {
+            self.patch.op("Round", &[steps])
+        } else {
+            steps.into()
+        }
     }
 
     /// Brings any layout to `[batch, time, channels]`, and declares the output so.
@@ -194,14 +251,28 @@ impl Graft<'_> {
         let old = self.output.dims().unwrap_or_default();
         let dim = |axis: usize| old.get(axis).cloned().unwrap_or(Dim::Open(String::new()));
         let channel_axes = layout.channel_axes();
-        let channels =
-            channel_axes.iter().try_fold(1u64, |count, &axis| count.checked_mul(dim(axis as usize).fixed()?));
-        let batch = if layout.has_batch() { dim(0) } else { Dim::Fixed(1) };
-        let dims = [batch, dim(layout.time_axis), channels.map_or(Dim::Open(String::new()), Dim::Fixed)];
+        let channels = channel_axes.iter().try_fold(1u64, |count, &axis| {
+            count.checked_mul(dim(axis as usize).fixed()?)
+        });
+        let batch = if layout.has_batch() {
+            dim(0)
+        } else {
+            Dim::Fixed(1)
+        };
+        let dims = [
+            batch,
+            dim(layout.time_axis),
+            channels.map_or(Dim::Open(String::new()), Dim::Fixed),
+        ];
         self.output.value_type = ValueInfo::tensor("", data_type, Some(&dims)).value_type;
 
-        let order: Vec<i64> =
-            layout.has_batch().then_some(0).into_iter().chain([layout.time_axis as i64]).chain(channel_axes).collect();
+        let order: Vec<i64> = layout
+            .has_batch()
+            .then_some(0)
+            .into_iter()
+            .chain([layout.time_axis as i64])
+            .chain(channel_axes)
+            .collect();
         let ordered = self.patch.transpose(audio, &order);
         match layout.rank {
             1 => self.patch.op_ints("Unsqueeze", &ordered, &[&[0, 2]]),

@@ -29,12 +29,19 @@ impl<'a> Layer<'a> {
             "Gemm" => usize::from(node.int("transB").unwrap_or(0) == 0),
             _ => 0,
         };
-        Some(Self { node, position, weight, output_axis })
+        Some(Self {
+            node,
+            position,
+            weight,
+            output_axis,
+        })
     }
 
     /// A layer whose weights are floats in the file too, and so may be replaced.
     pub fn unquantised(index: &Index<'a>, node: &'a Node) -> Option<Self> {
-        let holds_floats = |weight: &Constant| !weight.is_quantised() && weight.storage().element_type().is_float();
+        let holds_floats = |weight: &Constant| {
+            !weight.is_quantised() && weight.storage().element_type().is_float()
+        };
         Self::of(index, node).filter(|layer| holds_floats(&layer.weight))
     }
 
@@ -48,7 +55,10 @@ impl<'a> Layer<'a> {
 
     /// The output channel of a weight, by its place among the weights' values.
     pub fn channel_of(&self) -> impl Fn(usize) -> usize + use<> {
-        let (inner, channels) = (self.dims()[self.output_axis + 1..].iter().product::<i64>() as usize, self.channels());
+        let (inner, channels) = (
+            self.dims()[self.output_axis + 1..].iter().product::<i64>() as usize,
+            self.channels(),
+        );
         move |at| at / inner % channels
     }
 
@@ -64,21 +74,42 @@ impl<'a> Layer<'a> {
             let constant = index.constant(name)?;
             let (dims, values) = (constant.dims(), constant.values().ok()?);
             let fits = dims.len() <= 2
-                && (values.len() == 1 || values.len() == channels && dims.last() == Some(&(channels as i64)));
-            fits.then(|| values.into_iter().cycle().take(channels).collect::<Vec<f64>>())
+                && (values.len() == 1
+                    || values.len() == channels && dims.last() == Some(&(channels as i64)));
+            fits.then(|| {
+                values
+                    .into_iter()
+                    .cycle()
+                    .take(channels)
+                    .collect::<Vec<f64>>()
+            })
         };
         if self.node.is("MatMul") {
-            let add = index.only_consumer(output).filter(|node| node.is("Add") && self.position == 1);
-            let added =
-                add.and_then(|add| Some((add.input.iter().find_map(|name| per_channel(name))?, add.output_at(0))));
+            let add = index
+                .only_consumer(output)
+                .filter(|node| node.is("Add") && self.position == 1);
+            let added = add.and_then(|add| {
+                Some((
+                    add.input.iter().find_map(|name| per_channel(name))?,
+                    add.output_at(0),
+                ))
+            });
             return Ok(added.unwrap_or((vec![0.0; channels], output)));
         }
         let bias = match self.node.input_at(2) {
             "" => vec![0.0; channels],
-            name => per_channel(name)
-                .with_context(|| format!("{}: expected one constant bias per channel", self.node.label()))?,
+            name => per_channel(name).with_context(|| {
+                format!(
+                    "{}: expected one constant bias per channel",
+                    self.node.label()
+                )
+            })?,
         };
-        ensure!(bias.iter().all(|bias| bias.is_finite()), "{} has a bias that is not finite", self.node.label());
+        ensure!(
+            bias.iter().all(|bias| bias.is_finite()),
+            "{} has a bias that is not finite",
+            self.node.label()
+        );
         let beta = f64::from(self.node.float("beta").unwrap_or(1.0));
         Ok((bias.into_iter().map(|bias| beta * bias).collect(), output))
     }

@@ -7,6 +7,7 @@ pub mod dither;
 pub mod float_output;
 pub mod graft;
 pub mod layer;
+pub mod limiter;
 pub mod lower;
 pub mod opset;
 pub mod precision;

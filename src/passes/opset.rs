@@ -12,11 +12,19 @@ pub const FP8: i64 = 19;
 const NEWEST_KNOWN: i64 = 29;
 
 /// Operators whose meaning or attributes changed in a way that is not rewritten, and when.
-const CHANGED: [(&str, i64); 4] = [("RoiAlign", 16), ("DFT", 20), ("GridSample", 20), ("GroupNormalization", 21)];
+const CHANGED: [(&str, i64); 4] = [
+    ("RoiAlign", 16),
+    ("DFT", 20),
+    ("GridSample", 20),
+    ("GroupNormalization", 21),
+];
 
 pub fn require_supported(model: &Model) -> Result<()> {
     let opset = model.opset();
-    ensure!(opset >= OLDEST, "expected opset {OLDEST} or newer, found opset {opset}; export the model again");
+    ensure!(
+        opset >= OLDEST,
+        "expected opset {OLDEST} or newer, found opset {opset}; export the model again"
+    );
     Ok(())
 }
 
@@ -26,22 +34,40 @@ pub fn raise(model: &mut Model, to: i64) -> Result<()> {
         return Ok(());
     }
     require_supported(model)?;
-    ensure!(to <= NEWEST_KNOWN, "cannot convert opset {from} to opset {to}; export the model for opset {to}");
+    ensure!(
+        to <= NEWEST_KNOWN,
+        "cannot convert opset {from} to opset {to}; export the model for opset {to}"
+    );
     ensure!(
         model.header.functions.is_empty(),
         "cannot convert local functions from opset {from} to opset {to}; inline them, or export the model for opset {to}"
     );
     let mut names = model.graph.all_names();
-    raise_graph(&mut model.graph, &|version| from < version && version <= to, &mut names)?;
+    raise_graph(
+        &mut model.graph,
+        &|version| from < version && version <= to,
+        &mut names,
+    )?;
     model.declare_opset(to);
     model.validate()
 }
 
-fn raise_graph(graph: &mut Graph, crosses: &dyn Fn(i64) -> bool, names: &mut HashSet<String>) -> Result<()> {
+fn raise_graph(
+    graph: &mut Graph,
+    crosses: &dyn Fn(i64) -> bool,
+    names: &mut HashSet<String>,
+) -> Result<()> {
     for node in &mut graph.node {
-        node.subgraphs_mut().try_for_each(|body| raise_graph(body, crosses, names))?;
-        if let Some((_, version)) = CHANGED.iter().find(|&&(op, version)| node.is(op) && crosses(version)) {
-            bail!("{} changed its form in opset {version}; export the model for that opset", node.label());
+        node.subgraphs_mut()
+            .try_for_each(|body| raise_graph(body, crosses, names))?;
+        if let Some((_, version)) = CHANGED
+            .iter()
+            .find(|&&(op, version)| node.is(op) && crosses(version))
+        {
+            bail!(
+                "{} changed its form in opset {version}; export the model for that opset",
+                node.label()
+            );
         }
         if crosses(18) {
             graph.initializer.extend(to_opset_18(node, names));
@@ -54,13 +80,21 @@ fn raise_graph(graph: &mut Graph, crosses: &dyn Fn(i64) -> bool, names: &mut Has
 fn to_opset_18(node: &mut Node, names: &mut HashSet<String>) -> Option<TensorProto> {
     if node.is("Split") && node.input_at(1).is_empty() {
         node.input.truncate(1);
-        node.attribute.push(Attribute::int("num_outputs", node.output.len() as i64));
+        node.attribute
+            .push(Attribute::int("num_outputs", node.output.len() as i64));
     }
     let is_reduction = node.standard_op().starts_with("Reduce");
-    let at = node.attribute.iter().position(|attribute| is_reduction && attribute.name() == "axes")?;
+    let at = node
+        .attribute
+        .iter()
+        .position(|attribute| is_reduction && attribute.name() == "axes")?;
     let axes = node.attribute.remove(at).ints;
-    let name =
-        (0..).map(|number| format!("{}/axes{number}", node.output_at(0))).find(|name| names.insert(name.clone()))?;
+    let name = (0..)
+        .map(|number| format!("{}/axes{number}", node.output_at(0)))
+        .find(|name| names.insert(name.clone()))?;
     node.input.push(name.clone());
-    Some(TensorProto { name: Some(name), ..TensorProto::from_i64(&[axes.len() as i64], &axes) })
+    Some(TensorProto {
+        name: Some(name),
+        ..TensorProto::from_i64(&[axes.len() as i64], &axes)
+    })
 }

@@ -37,12 +37,18 @@ pub enum Ending<'a> {
 
 /// The output to work on: the one named, or the one grafted, or the only one that is not state.
 pub fn choose_output<'a>(graph: &'a Graph, name: Option<&str>) -> Result<&'a ValueInfo> {
-    let grafted = graph.node.iter().rfind(|node| Record::of(node).is_some()).map(|node| node.output_at(0));
-    let name = name.or(grafted.filter(|&name| graph.output.iter().any(|output| output.name() == name)));
-    let is_state = |output: &ValueInfo| {
-        output.name().strip_prefix("next_").is_some_and(|state| graph.input.iter().any(|input| input.name() == state))
-    };
-    let matching = graph.output.iter().filter(|output| name.map_or(!is_state(output), |name| output.name() == name));
+    let grafted = graph
+        .node
+        .iter()
+        .rfind(|node| Record::of(node).is_some())
+        .map(|node| node.output_at(0));
+    let name =
+        name.or(grafted.filter(|&name| graph.output.iter().any(|output| output.name() == name)));
+    let matching = graph.output.iter().filter(|output| {
+        name.map_or(!graph.is_state_output(output.name()), |name| {
+            output.name() == name
+        })
+    });
     let names: Vec<&str> = graph.output.iter().map(ValueInfo::name).collect();
     match (&matching.collect::<Vec<_>>()[..], name) {
         ([output], _) => Ok(output),
@@ -57,7 +63,13 @@ pub fn find<'a>(index: &Index<'a>, output: &'a ValueInfo) -> Result<Ending<'a>> 
     let name = output.name();
     match output.element_type() {
         Some(data_type) if data_type.is_float() => Ok(Ending::Float),
-        Some(DataType::I32 | DataType::I16) => Walk { index, tensor: name, reader: None }.tail().map(Ending::Pcm),
+        Some(DataType::I32 | DataType::I16) => Walk {
+            index,
+            tensor: name,
+            reader: None,
+        }
+        .tail()
+        .map(Ending::Pcm),
         Some(other) => bail!("output {name:?}: expected int32 PCM or float audio, found {other}"),
         None => bail!("output {name:?}: expected int32 PCM or float audio, found no tensor type"),
     }
@@ -65,16 +77,39 @@ pub fn find<'a>(index: &Index<'a>, output: &'a ValueInfo) -> Result<Ending<'a>> 
 
 /// The Clip that a tensor comes from, through operators that only rearrange it.
 pub fn clip_before<'a>(index: &Index<'a>, tensor: &'a str) -> Option<&'a Node> {
-    const REARRANGING: [&str; 7] = ["Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Slice"];
-    index.producer(index.source_through(tensor, &REARRANGING)).filter(|node| node.is("Clip"))
+    const REARRANGING: [&str; 7] = [
+        "Identity",
+        "Cast",
+        "Transpose",
+        "Reshape",
+        "Squeeze",
+        "Unsqueeze",
+        "Slice",
+    ];
+    index
+        .producer(index.source_through(tensor, &REARRANGING))
+        .filter(|node| node.is("Clip"))
 }
 
 fn refuse_grafted(index: &Index, output: &ValueInfo) -> Result<()> {
     // A limiter ends by applying its gain. Other tools leave no record, only their prefix.
-    const LAST_STEPS: [&str; 7] = ["Identity", "Transpose", "Cast", "Round", "Clip", "Mul", "Reshape"];
+    const LAST_STEPS: [&str; 7] = [
+        "Identity",
+        "Transpose",
+        "Cast",
+        "Round",
+        "Clip",
+        "Mul",
+        "Reshape",
+    ];
     let steps = std::iter::successors(index.producer(output.name()), |node| {
-        let audio = node.input.iter().find(|input| index.constant(input).is_none())?;
-        index.producer(audio).filter(|_| LAST_STEPS.contains(&node.standard_op()))
+        let audio = node
+            .input
+            .iter()
+            .find(|input| index.constant(input).is_none())?;
+        index
+            .producer(audio)
+            .filter(|_| LAST_STEPS.contains(&node.standard_op()))
     });
     let (mut clipped, mut scaled) = (false, false);
     for node in steps.take(16) {
@@ -102,7 +137,11 @@ impl<'a> Walk<'_, 'a> {
     fn tail(mut self) -> Result<PcmTail<'a>> {
         let transpose = self.expect("Transpose", "Transpose(0, 2, 1)")?;
         let perm = transpose.ints("perm").unwrap_or_default();
-        ensure!(perm == [0, 2, 1], "{}: expected perm [0, 2, 1], found {perm:?}", transpose.label());
+        ensure!(
+            perm == [0, 2, 1],
+            "{}: expected perm [0, 2, 1], found {perm:?}",
+            transpose.label()
+        );
         let cast = self.expect("Cast", "a Cast to int32")?;
         let mut constants = Vec::new();
 
@@ -113,10 +152,19 @@ impl<'a> Walk<'_, 'a> {
         }
 
         let scale = self.expect("Mul", "a Mul by 32767")?;
-        let scalar = |position| self.index.constant(scale.input_at(position)).filter(|value| value.scalar().is_some());
-        let (factor, audio_position) =
-            scalar(1).map(|factor| (factor, 0)).or_else(|| Some((scalar(0)?, 1))).with_context(|| {
-                format!("{}: expected the constant scale 32767, found no scalar constant", scale.label())
+        let scalar = |position| {
+            self.index
+                .constant(scale.input_at(position))
+                .filter(|value| value.scalar().is_some())
+        };
+        let (factor, audio_position) = scalar(1)
+            .map(|factor| (factor, 0))
+            .or_else(|| Some((scalar(0)?, 1)))
+            .with_context(|| {
+                format!(
+                    "{}: expected the constant scale 32767, found no scalar constant",
+                    scale.label()
+                )
             })?;
         ensure!(
             factor.stands_for(FULL_SCALE.into()),
@@ -134,17 +182,30 @@ impl<'a> Walk<'_, 'a> {
         let splice_type = clip_bounds[0].element_type();
         constants.extend(clip_bounds);
         let is_float32 = constants.iter().all(|constant| {
-            let exact = constant.scalar().is_some_and(|value| [1.0, FULL_SCALE.into()].contains(&value.abs()));
+            let exact = constant
+                .scalar()
+                .is_some_and(|value| [1.0, FULL_SCALE.into()].contains(&value.abs()));
             exact && constant.element_type() == DataType::F32
         });
-        Ok(PcmTail { splice: self.tensor, splice_type, scale, bound, cast, transpose, is_float32 })
+        Ok(PcmTail {
+            splice: self.tensor,
+            splice_type,
+            scale,
+            bound,
+            cast,
+            transpose,
+            is_float32,
+        })
     }
 
     /// The next node upstream, past Identity nodes and Casts between float types.
     fn next(&mut self) -> Result<Option<&'a Node>> {
         loop {
             match self.index.producer(self.tensor) {
-                Some(node) if node.is("Identity") || node.cast_target().is_some_and(DataType::is_float) => {
+                Some(node)
+                    if node.is("Identity")
+                        || node.cast_target().is_some_and(DataType::is_float) =>
+                {
                     self.step_over(node, 0)?;
                 }
                 other => return Ok(other),
@@ -155,9 +216,18 @@ impl<'a> Walk<'_, 'a> {
     fn expect(&mut self, op_type: &str, expected: &str) -> Result<&'a Node> {
         let found = self.next()?;
         let Some(node) = found.filter(|node| node.is(op_type)) else {
-            let place = self.reader.map_or(format!("output {:?}", self.tensor), Node::label);
-            let found = found.map_or(format!("the input or initializer {:?}", self.tensor), Node::label);
-            let hint = if found.starts_with("Round ") { " (it is already grafted, or rounds by itself)" } else { "" };
+            let place = self
+                .reader
+                .map_or(format!("output {:?}", self.tensor), Node::label);
+            let found = found.map_or(
+                format!("the input or initializer {:?}", self.tensor),
+                Node::label,
+            );
+            let hint = if found.starts_with("Round ") {
+                " (it is already grafted, or rounds by itself)"
+            } else {
+                ""
+            };
             bail!("expected {expected} before {place}, found {found}{hint}");
         };
         self.step_over(node, 0)?;
@@ -167,10 +237,15 @@ impl<'a> Walk<'_, 'a> {
     /// Moves to an input of `node`, whose output nothing but the tail may read.
     fn step_over(&mut self, node: &'a Node, position: usize) -> Result<()> {
         if let Some(reader) = self.reader {
-            let others = self.index.consumers(self.tensor).iter().find(|&&other| !std::ptr::eq(other, reader));
-            let second = others
-                .map(|other| other.label())
-                .or(self.index.is_output(self.tensor).then(|| "a graph output".into()));
+            let others = self
+                .index
+                .consumers(self.tensor)
+                .iter()
+                .find(|&&other| !std::ptr::eq(other, reader));
+            let second = others.map(|other| other.label()).or(self
+                .index
+                .is_output(self.tensor)
+                .then(|| "a graph output".into()));
             if let Some(second) = second {
                 bail!(
                     "{}: expected {} as its only consumer, found a second consumer, {second}",
@@ -185,15 +260,25 @@ impl<'a> Walk<'_, 'a> {
 
     fn bounds(&self, clip: &Node, limit: f64) -> Result<[Constant<'a>; 2]> {
         let found = [1, 2].map(|position| self.index.constant(clip.input_at(position)));
-        let shown = [1, 2].map(|position| match found[position - 1].as_ref().and_then(Constant::scalar) {
-            Some(value) => (value as f32).to_string(),
-            None if clip.input_at(position).is_empty() => "none".into(),
-            None => format!("the non-constant {:?}", clip.input_at(position)),
-        });
+        let shown =
+            [1, 2].map(
+                |position| match found[position - 1].as_ref().and_then(Constant::scalar) {
+                    Some(value) => (value as f32).to_string(),
+                    None if clip.input_at(position).is_empty() => "none".into(),
+                    None => format!("the non-constant {:?}", clip.input_at(position)),
+                },
+            );
         match found {
-            [Some(low), Some(high)] if low.stands_for(-limit) && high.stands_for(limit) => Ok([low, high]),
+            [Some(low), Some(high)] if low.stands_for(-limit) && high.stands_for(limit) => {
+                Ok([low, high])
+            }
             _ => {
-                bail!("{}: expected the bounds -{limit} and {limit}, found {} and {}", clip.label(), shown[0], shown[1])
+                bail!(
+                    "{}: expected the bounds -{limit} and {limit}, found {} and {}",
+                    clip.label(),
+                    shown[0],
+                    shown[1]
+                )
             }
         }
     }

@@ -1,8 +1,8 @@
 //! Copies the user's own limiter graph into a decoder.
 
 use super::opset;
-use crate::limiter::graph::{CEILING_INPUT, Layout};
 use crate::onnx::{DataType, Dim, Graph, Model, Patch, ValueInfo};
+use crate::passes::limiter::{CEILING_INPUT, Layout};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeSet, HashMap};
 
@@ -10,7 +10,11 @@ const INPUT: &str = "lim_in";
 const OUTPUT: &str = "lim_out";
 
 pub fn reads_ceiling(limiter: &Model) -> bool {
-    limiter.graph.fed_inputs().iter().any(|input| input.name() == CEILING_INPUT)
+    limiter
+        .graph
+        .fed_inputs()
+        .iter()
+        .any(|input| input.name() == CEILING_INPUT)
 }
 
 /// Returns the limited tensor. Every name is replaced by one that the decoder does not use.
@@ -26,17 +30,31 @@ pub fn inline(patch: &mut Patch, limiter: &Model, audio: &str, layout: Layout) -
 
     let has_ceiling = reads_ceiling(&limiter);
     let mut graph = limiter.graph;
-    let defined: BTreeSet<&str> = graph.nested().into_iter().flat_map(Graph::defined).collect();
+    let defined: BTreeSet<&str> = graph
+        .nested()
+        .into_iter()
+        .flat_map(Graph::defined)
+        .collect();
     let new_name = |name: &str| match name {
         INPUT => audio.into(),
         CEILING_INPUT if has_ceiling => name.into(),
         _ => patch.fresh(name.trim_start_matches('/')),
     };
-    let new_names: HashMap<String, String> =
-        defined.iter().map(|&name| name.to_owned()).zip(defined.iter().copied().map(new_name)).collect();
+    let new_names: HashMap<String, String> = defined
+        .iter()
+        .map(|&name| name.to_owned())
+        .zip(defined.iter().copied().map(new_name))
+        .collect();
     graph.rename(&new_names);
     for node in &mut graph.node {
-        node.name = Some(patch.fresh(node.name.as_deref().unwrap_or("node").trim_start_matches('/')));
+        node.name = Some(
+            patch.fresh(
+                node.name
+                    .as_deref()
+                    .unwrap_or("node")
+                    .trim_start_matches('/'),
+            ),
+        );
     }
     patch.nodes.append(&mut graph.node);
     patch.initializers.append(&mut graph.initializer);
@@ -45,10 +63,17 @@ pub fn inline(patch: &mut Patch, limiter: &Model, audio: &str, layout: Layout) -
 
 fn check_bindings(limiter: &Model, layout: Layout) -> Result<()> {
     let graph = &limiter.graph;
-    let inputs: Vec<&ValueInfo> =
-        graph.fed_inputs().into_iter().filter(|input| input.name() != CEILING_INPUT).collect();
+    let inputs: Vec<&ValueInfo> = graph
+        .fed_inputs()
+        .into_iter()
+        .filter(|input| input.name() != CEILING_INPUT)
+        .collect();
     let output = graph.output.iter().find(|output| output.name() == OUTPUT);
-    let (&[input], Some(output), Some(INPUT)) = (&inputs[..], output, inputs.first().map(|input| input.name())) else {
+    let (&[input], Some(output), Some(INPUT)) = (
+        &inputs[..],
+        output,
+        inputs.first().map(|input| input.name()),
+    ) else {
         let inputs: Vec<&str> = inputs.iter().map(|input| input.name()).collect();
         let outputs: Vec<&str> = graph.output.iter().map(ValueInfo::name).collect();
         bail!(
@@ -56,8 +81,14 @@ fn check_bindings(limiter: &Model, layout: Layout) -> Result<()> {
         );
     };
     for binding in [input, output] {
-        let (name, data_type) = (binding.name(), binding.element_type().unwrap_or(DataType(0)));
-        ensure!(data_type == DataType::F32, "{name:?}: expected float32, found {data_type}");
+        let (name, data_type) = (
+            binding.name(),
+            binding.element_type().unwrap_or(DataType(0)),
+        );
+        ensure!(
+            data_type == DataType::F32,
+            "{name:?}: expected float32, found {data_type}"
+        );
         let rank = binding.dims().map_or(layout.rank, |dims| dims.len());
         ensure!(
             rank == layout.rank,
@@ -65,7 +96,10 @@ fn check_bindings(limiter: &Model, layout: Layout) -> Result<()> {
             layout.rank
         );
         if let Some(dims) = binding.dims() {
-            let has_time_elsewhere = layout.channel_axes().iter().any(|&axis| dims[axis as usize].fixed().is_none());
+            let has_time_elsewhere = layout
+                .channel_axes()
+                .iter()
+                .any(|&axis| dims[axis as usize].fixed().is_none());
             ensure!(
                 dims[layout.time_axis].fixed().is_none() || !has_time_elsewhere,
                 "{name:?}: expected time on axis {}, as in the decoder's audio, found {}",
@@ -75,7 +109,10 @@ fn check_bindings(limiter: &Model, layout: Layout) -> Result<()> {
         }
     }
     if let Some(node) = graph.all_nodes().find(|node| !node.is_standard()) {
-        bail!("expected standard operators only, found {}; inline any local functions first", node.label());
+        bail!(
+            "expected standard operators only, found {}; inline any local functions first",
+            node.label()
+        );
     }
     Ok(())
 }

@@ -1,17 +1,16 @@
 //! Builds a plan and its manifest, unless those on disk are current.
 
-use super::graphs::Saved;
-use super::manifest::{BuiltProfile, Engine, Manifest, Source};
+use crate::artifacts::manifest::{BuiltProfile, Engine, Manifest, Source};
+use crate::backend::driver;
+use crate::backend::native::Native;
+use crate::backend::profile::Profile;
+use crate::backend::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, Version, shim};
 use crate::files::{self, AtomicFile, Stamp};
 use crate::inspect::contract::Contract;
 use crate::inspect::spec::ModelSpec;
 use crate::onnx::Model;
 use crate::passes::lower;
 use crate::passes::record::Mode;
-use crate::runtime::gpu;
-use crate::runtime::native::Native;
-use crate::runtime::profile::Profile;
-use crate::runtime::tensorrt::{BuildOptions, Flavour, Targets, TensorRt, Version, shim};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
@@ -29,7 +28,10 @@ pub struct Builder {
 /// One plan to build.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
-    pub graph: &'a Saved,
+    pub graph: &'a Path,
+    pub model: &'a Model,
+    /// The graph's.
+    pub manifest: &'a Manifest,
     pub plan: &'a Path,
     pub profiles: &'a [Profile],
     pub targets: &'a Targets,
@@ -39,39 +41,75 @@ pub struct Job<'a> {
 impl Builder {
     /// Refuses what the builder would, but at once and by name. Returns the targets.
     pub fn check(&self, model: &Model, profiles: &[Profile]) -> Result<Targets> {
-        if let Some(node) = lower::custom_nodes(model).next().filter(|_| self.native.plugins.is_empty()) {
+        if let Some(node) = lower::custom_nodes(model)
+            .next()
+            .filter(|_| self.native.plugins.is_empty())
+        {
             let remedy = if lower::can_lower(node) {
                 "rewrite it with `engine-build transform --lower` or `graft --lower`"
             } else {
                 "name its library with --plugin"
             };
-            bail!("{} is a custom operator that TensorRT does not have; {remedy}", node.label());
+            bail!(
+                "{} is a custom operator that TensorRT does not have; {remedy}",
+                node.label()
+            );
         }
         let unshaped = Profile::default();
-        for (number, profile) in profiles.iter().chain(profiles.is_empty().then_some(&unshaped)).enumerate() {
-            profile.check(&model.graph).with_context(|| format!("profile {number}"))?;
+        for (number, profile) in profiles
+            .iter()
+            .chain(profiles.is_empty().then_some(&unshaped))
+            .enumerate()
+        {
+            profile
+                .check(&model.graph)
+                .with_context(|| format!("profile {number}"))?;
         }
-        let (release, present) = (TensorRt::load(&self.native)?.release, gpu::find().ok().map(|gpu| gpu.sm));
-        let targets = Targets::choose(release, &self.sm, present, Targets::needs_fp8(&model.graph))?;
+        let (release, present) = (
+            TensorRt::load(&self.native)?.release,
+            driver::find().ok().map(|gpu| gpu.sm),
+        );
+        let targets =
+            Targets::choose(release, &self.sm, present, Targets::needs_fp8(&model.graph))?;
         targets.check(release.version.flavour, &model.graph)?;
         Ok(targets)
     }
 
     /// The options as they take effect.
     fn options_in(&self, version: Version) -> BuildOptions {
-        BuildOptions { tf32: self.options.tf32 || version.flavour == Flavour::Rtx, ..self.options.clone() }
+        BuildOptions {
+            tf32: self.options.tf32 || version.flavour == Flavour::Rtx,
+            ..self.options.clone()
+        }
     }
 
     /// Returns the manifest, and whether the builder ran.
     pub fn build(&self, job: &Job) -> Result<(Manifest, bool)> {
-        let (Job { graph, plan, profiles, targets, contract }, tensorrt) = (*job, TensorRt::load(&self.native)?);
-        let is_noclip = graph.manifest.graft.as_ref().is_some_and(|record| record.mode == Mode::Noclip);
+        let (
+            Job {
+                graph,
+                model,
+                manifest,
+                plan,
+                profiles,
+                targets,
+                contract,
+            },
+            tensorrt,
+        ) = (*job, TensorRt::load(&self.native)?);
+        let is_noclip = manifest
+            .graft
+            .as_ref()
+            .is_some_and(|record| record.mode == Mode::Noclip);
         ensure!(
             !is_noclip || !files::name_of(plan).ends_with("_limiter.trt"),
             "a noclip engine must not be named {}: the Stable Audio 3 runtime would read its float output as PCM",
             files::name_of(plan)
         );
-        let (key, options) = (self.key(job, tensorrt.version)?, self.options_in(tensorrt.version));
+        let (key, options) = (
+            self.key(job, tensorrt.version)?,
+            self.options_in(tensorrt.version),
+        );
         let current = Manifest::of_intact(plan)
             .filter(|old| !self.force && old.key == key)
             .and_then(|old| Some((old.file, old.engine?)));
@@ -79,40 +117,79 @@ impl Builder {
         let (file, scratch): (Stamp, Vec<Option<u64>>) = match current {
             Some((file, engine)) => {
                 log::info!("up to date: {}", plan.display());
-                (file, engine.profiles.iter().map(|profile| profile.scratch_bytes).collect())
+                (
+                    file,
+                    engine
+                        .profiles
+                        .iter()
+                        .map(|profile| profile.scratch_bytes)
+                        .collect(),
+                )
             }
             None => {
                 log::info!("building {} with {}", plan.display(), tensorrt.version);
                 let out = AtomicFile::create(plan)?;
-                let timing_cache = self.timing_cache.clone().unwrap_or(plan.with_file_name("timing.cache"));
-                let scratch =
-                    tensorrt.build(&graph.path, profiles, targets, &options, Some(&timing_cache), &out)?.scratch_bytes;
+                let timing_cache = self
+                    .timing_cache
+                    .clone()
+                    .unwrap_or(plan.with_file_name("timing.cache"));
+                let scratch = tensorrt
+                    .build(
+                        graph,
+                        profiles,
+                        targets,
+                        &options,
+                        Some(&timing_cache),
+                        &out,
+                    )?
+                    .scratch_bytes;
                 (out.commit_stamped()?, scratch)
             }
         };
         warn_unless_upstream(tensorrt.version);
         let caveat = tensorrt.release.caveat(targets);
-        let ignored = (options != self.options).then(|| format!("--no-tf32 has no effect in {}", tensorrt.version));
-        caveat.iter().chain(&ignored).for_each(|warning| log::warn!("{}: {warning}", files::name_of(plan)));
+        let ignored = (options != self.options)
+            .then(|| format!("--no-tf32 has no effect in {}", tensorrt.version));
+        caveat
+            .iter()
+            .chain(&ignored)
+            .for_each(|warning| log::warn!("{}: {warning}", files::name_of(plan)));
 
         let fixed_shapes = Profile::default();
         let describe = |(shapes, scratch_bytes): (&Profile, Option<u64>)| {
-            let spec = ModelSpec::new(&graph.model, &shapes.max, contract, Some(&graph.manifest.file))?;
-            Ok(BuiltProfile { shapes: shapes.clone(), scratch_bytes, spec })
+            let spec = ModelSpec::new(model, &shapes.max, contract, Some(&manifest.file))?;
+            Ok(BuiltProfile {
+                shapes: shapes.clone(),
+                scratch_bytes,
+                spec,
+            })
         };
         let engine = Engine {
             graph: Source {
-                path: files::relative(&graph.path, files::folder_of(plan))?.display().to_string(),
-                stamp: graph.manifest.file.clone(),
+                path: files::relative(graph, files::folder_of(plan))?
+                    .display()
+                    .to_string(),
+                stamp: manifest.file.clone(),
             },
             tensorrt: tensorrt.version,
             targets: targets.clone(),
             options,
             caveat,
             loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM,
-            profiles: profiles.iter().chain([&fixed_shapes]).zip(scratch).map(describe).collect::<Result<_>>()?,
+            profiles: profiles
+                .iter()
+                .chain([&fixed_shapes])
+                .zip(scratch)
+                .map(describe)
+                .collect::<Result<_>>()?,
         };
-        let manifest = Manifest { key, file, engine: Some(engine), derivation: None, ..graph.manifest.clone() };
+        let manifest = Manifest {
+            key,
+            file,
+            engine: Some(engine),
+            derivation: None,
+            ..manifest.clone()
+        };
         if plan.is_file() {
             manifest.save(plan)?;
         }
@@ -121,10 +198,17 @@ impl Builder {
 
     fn key(&self, job: &Job, version: Version) -> Result<String> {
         // Standard TensorRT tunes a plan on the very GPU that builds it.
-        let gpu = gpu::find().ok().filter(|_| version.flavour == Flavour::Standard).map(|gpu| &gpu.name);
-        let plugins: Vec<String> =
-            self.native.plugins.iter().map(|path| Ok(Stamp::of(path, [])?.sha256)).collect::<Result<_>>()?;
-        let graph = (&job.graph.manifest.key, &job.graph.manifest.file.sha256);
+        let gpu = driver::find()
+            .ok()
+            .filter(|_| version.flavour == Flavour::Standard)
+            .map(|gpu| &gpu.name);
+        let plugins: Vec<String> = self
+            .native
+            .plugins
+            .iter()
+            .map(|path| Ok(Stamp::of(path, [])?.sha256))
+            .collect::<Result<_>>()?;
+        let graph = (&job.manifest.key, &job.manifest.file.sha256);
         Ok(files::sha256_hex(serde_json::to_string(&(
             graph,
             job.profiles,

@@ -1,123 +1,348 @@
 //! From a recipe's source files to the graphs that engines are built from.
 
 use super::demo;
-use super::manifest::{self, Manifest, Source};
-use super::recipe::{Kind, Part, Recipe};
 use super::sources::Sources;
+use super::variant::Variant;
+use crate::artifacts::manifest::{HeldTo, Manifest, Source};
+use crate::artifacts::{Kind, MOST_LATENTS, Member};
+use crate::backend::profile::Profile;
 use crate::files::{self, Stamp};
-use crate::onnx::Model;
+use crate::onnx::{DataType, Model};
 use crate::passes::precision::{self, Precision};
-use crate::passes::record::Record;
 use crate::passes::tuning::{self, Tuning};
 use crate::passes::{dither, graft};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
-/// A model that has been loaded and checked, and has had every pass but the graft.
-pub struct Prepared<'r> {
-    pub recipe: &'r Recipe,
-    pub part: &'r Part,
+/// A graph of the run, which is on disk if it has a manifest.
+pub struct Draft {
+    pub member: Member,
     pub model: Model,
-    /// The same model before it was narrowed to 16 bits, if it was.
-    pub unconverted: Option<Model>,
-    /// The same model before the fast tuning, if that changed it.
-    pub exact: Option<Model>,
-    tuning: Tuning,
-    /// Hashes that need not be computed again.
-    pub known: Vec<Stamp>,
-}
-
-/// A graph on disk.
-pub struct Saved {
+    pub profiles: Vec<Profile>,
     pub path: PathBuf,
-    pub model: Model,
-    pub manifest: Manifest,
+    pub manifest: Option<Manifest>,
 }
 
-impl<'r> Prepared<'r> {
-    pub fn new(
-        recipe: &'r Recipe,
-        (kind, part): (Kind, &'r Part),
-        (precision, tuning): (Precision, Tuning),
+/// One half of a variant: its source model, loaded and otherwise untouched.
+pub struct Half<'v> {
+    variant: &'v Variant,
+    kind: Kind,
+    out: &'v Path,
+    source: Model,
+    held: Precision,
+    /// Hashes that need not be computed again.
+    known: Vec<Stamp>,
+}
+
+impl<'v> Half<'v> {
+    pub fn load(
+        variant: &'v Variant,
+        kind: Kind,
         sources: &Sources,
-        mut known: Vec<Stamp>,
+        out: &'v Path,
     ) -> Result<Self> {
-        let (held, mut model) = if recipe.source.demo {
+        let (recipe, first) = (
+            &variant.recipe,
+            if kind == Kind::Enc {
+                Member::Encoder
+            } else {
+                Member::Limited
+            },
+        );
+        let (part, mut known) = (
+            recipe.part(kind)?,
+            Manifest::known_stamps(&out.join(variant.names.graph(first))),
+        );
+        let (held, source) = if recipe.source.demo {
             (Precision::Fp32, demo::model(kind, &recipe.codec)?)
         } else {
-            let (held, names) = part.files_for(precision)?;
+            let (held, names) = part.files_for(variant.names.precision)?;
             let (path, pinned) = sources.locate(recipe, kind, names, &known)?;
             known.extend(pinned);
             log::info!("reading {}", path.display());
             (held, Model::load(&path)?)
         };
-        let mut passes = || {
-            if recipe.deterministic {
-                dither::remove(&mut model)?;
-            }
-            let mut unconverted = None;
-            if held != precision {
-                precision::apply(&mut model, Precision::Fp32)?;
-                unconverted = (precision != Precision::Fp32).then(|| model.clone());
-                precision::apply(&mut model, precision)?;
-            }
-            if precision == Precision::Fp8 && !precision::has_narrow_weights(&model.graph) {
-                unconverted = Some(model.clone());
-                precision::narrow_layers(&mut model, crate::onnx::DataType::BF16, &|_| true)?;
-            }
-            let exact = (tuning == Tuning::Fast && tuning::matters(&model)).then(|| model.clone());
-            tuning::apply(&mut model, tuning, 4096)?;
-            anyhow::Ok((unconverted, exact))
-        };
-        let (unconverted, exact) =
-            passes().with_context(|| format!("cannot prepare the {} {}oder", recipe.name, kind.prefix()))?;
-        Ok(Self { recipe, part, model, unconverted, exact, tuning, known })
+        Ok(Self {
+            variant,
+            kind,
+            out,
+            source,
+            held,
+            known,
+        })
     }
 
-    /// A decoder with the limiter and the PCM tail, or with neither.
-    pub fn grafted(&self, model: &Model, options: &graft::Options, noclip: bool) -> Result<Model> {
-        let (mut model, Part { output, time_axis, contract, .. }) = (model.clone(), self.part);
-        let options =
-            graft::Options { noclip, pcm: true, output: output.clone(), time_axis: *time_axis, ..options.clone() };
-        let grafted = graft::apply(&mut model, &options)
-            .with_context(|| format!("cannot graft the {} decoder", self.recipe.name))?;
-        log::info!(
-            "grafted {} at {:?} (tail: {})",
-            if noclip { "noclip" } else { "the limiter" },
-            grafted.record.splice,
-            grafted.tail_form
+    /// Every graph that the pipeline makes of this half.
+    pub fn members(&self) -> Vec<Member> {
+        let is_made = |member: &Member| match member {
+            Member::Exact => self.variant.tuning == Tuning::Fast && tuning::matters(&self.source),
+            Member::Float32 => self.is_narrowed(),
+            _ => true,
+        };
+        Member::ALL
+            .into_iter()
+            .filter(|member| member.kind() == self.kind)
+            .filter(is_made)
+            .collect()
+    }
+
+    fn is_narrowed(&self) -> bool {
+        match self.variant.names.precision {
+            Precision::Fp32 => false,
+            // Upstream leaves the rest of such a graph to a builder flag, which a strongly typed build lacks.
+            Precision::Fp8 => !precision::has_narrow_weights(&self.source.graph),
+            wanted => wanted != self.held,
+        }
+    }
+
+    /// The graphs in the output folder where those are current, and otherwise new ones in memory.
+    pub fn drafts(&mut self, members: &[Member], force: bool) -> Result<Vec<Draft>> {
+        let profiles = self.variant.profiles(self.kind, &self.source.graph)?;
+        let current = members
+            .iter()
+            .map(|&member| self.current(member).filter(|_| !force));
+        let graphs = match current.collect::<Option<Vec<_>>>() {
+            Some(current) => current,
+            None => self
+                .derive(members, &profiles)?
+                .into_iter()
+                .map(|model| (model, None))
+                .collect(),
+        };
+        let draft = |(&member, (model, manifest))| Draft {
+            member,
+            model,
+            profiles: profiles.clone(),
+            path: self.path(member),
+            manifest,
+        };
+        Ok(members.iter().zip(graphs).map(draft).collect())
+    }
+
+    fn path(&self, member: Member) -> PathBuf {
+        self.out.join(self.variant.names.graph(member))
+    }
+
+    fn current(&mut self, member: Member) -> Option<(Model, Option<Manifest>)> {
+        let path = self.path(member);
+        let manifest = Manifest::of_intact(&path)?;
+        (manifest.derivation == Some(self.derivation().ok()?)).then_some(())?;
+        Some((Model::load(&path).ok()?, Some(manifest)))
+    }
+
+    fn sources(&mut self) -> Result<Vec<Source>> {
+        let sources: Vec<Source> = self
+            .source
+            .source_paths()
+            .map(|path| Source::of(path, &self.known))
+            .collect::<Result<_>>()?;
+        self.known
+            .extend(sources.iter().map(|source| source.stamp.clone()));
+        Ok(sources)
+    }
+
+    /// While this stays the same the passes would give the same graphs, and narrowing is slow.
+    fn derivation(&mut self) -> Result<String> {
+        let Variant {
+            recipe,
+            names,
+            tuning,
+            graft,
+            given_profiles,
+        } = self.variant;
+        let hashes: Vec<String> = self
+            .sources()?
+            .into_iter()
+            .map(|source| source.stamp.sha256)
+            .collect();
+        let user_limiter = graft
+            .source_paths()
+            .map(|path| Ok(Stamp::of(path, [])?.sha256));
+        let tail = (
+            self.held_to()?,
+            graft.ceiling_input,
+            user_limiter.collect::<Result<Vec<_>>>()?,
         );
+        let tail = (self.kind == Kind::Dec).then_some(tail);
+        let all = (
+            files::program_identity()?,
+            hashes,
+            recipe,
+            names.precision,
+            tuning,
+            given_profiles,
+            tail,
+        );
+        Ok(files::sha256_hex(serde_json::to_string(&all)?))
+    }
+
+    fn held_to(&self) -> Result<HeldTo> {
+        let (graft, references) = (
+            &self.variant.graft,
+            self.members()
+                .into_iter()
+                .filter(|member| member.is_reference()),
+        );
+        Ok(HeldTo {
+            limiter: graft.params,
+            rounding: graft.rounding,
+            inputs: self.variant.recipe.input_files()?,
+            references: references.collect(),
+        })
+    }
+
+    fn derive(&self, members: &[Member], profiles: &[Profile]) -> Result<Vec<Model>> {
+        let (variant, what) = (
+            self.variant,
+            format!(
+                "the {} {}oder",
+                self.variant.recipe.name,
+                self.kind.prefix()
+            ),
+        );
+        let longest = profiles
+            .iter()
+            .flat_map(|profile| profile.max.0.values())
+            .filter_map(|shape| shape.last())
+            .max();
+        let most_latents = longest
+            .map_or(0, |steps| {
+                steps / variant.recipe.steps_per_latent(self.kind)
+            })
+            .max(MOST_LATENTS as u64);
+        let (wide, narrow) = self
+            .in_precision()
+            .with_context(|| format!("cannot prepare {what}"))?;
+        let tuned = |model: &Model, tuning| {
+            let mut model = model.clone();
+            tuning::apply(&mut model, tuning, most_latents)
+                .with_context(|| format!("cannot prepare {what}"))
+                .map(|_| model)
+        };
+        let shipped = tuned(&narrow, variant.tuning)?;
+        let derive = |&member: &Member| {
+            let model = match member {
+                Member::Encoder => Ok(shipped.clone()),
+                Member::Limited | Member::Noclip => self.grafted(shipped.clone(), member),
+                Member::Exact => self.grafted(tuned(&narrow, Tuning::Exact)?, member),
+                Member::Float32 => self.grafted(tuned(&wide, Tuning::Exact)?, member),
+            };
+            let model = model.with_context(|| format!("cannot graft {what}"))?;
+            if matches!(member, Member::Encoder | Member::Limited) {
+                self.check_contract(&model)?;
+            }
+            Ok(model)
+        };
+        members.iter().map(derive).collect()
+    }
+
+    /// The source without its dither, before and after it is narrowed.
+    fn in_precision(&self) -> Result<(Model, Model)> {
+        let (mut wide, wanted) = (self.source.clone(), self.variant.names.precision);
+        if self.variant.recipe.deterministic {
+            dither::remove(&mut wide)?;
+        }
+        if self.held != wanted {
+            precision::apply(&mut wide, Precision::Fp32)?;
+        }
+        let mut narrow = wide.clone();
+        match wanted {
+            _ if !self.is_narrowed() => {}
+            Precision::Fp8 => drop(precision::narrow_layers(
+                &mut narrow,
+                DataType::BF16,
+                &|_| true,
+            )?),
+            _ => precision::apply(&mut narrow, wanted)?,
+        }
+        Ok((wide, narrow))
+    }
+
+    fn grafted(&self, mut model: Model, member: Member) -> Result<Model> {
+        let grafted = graft::apply(
+            &mut model,
+            &graft::Options {
+                noclip: member != Member::Limited,
+                ..self.variant.graft.clone()
+            },
+        )?;
+        if member == Member::Limited {
+            log::info!(
+                "grafted the limiter at {:?} (tail: {})",
+                grafted.record.splice,
+                grafted.tail_form
+            );
+        }
         // Runners take the first output as the audio, and the upstream runtime knows it by name.
-        model.graph.output.sort_by_key(|output| output.name != grafted.output.name);
-        if let ([wanted], [_]) = (&contract.outputs.keys().collect::<Vec<_>>()[..], &model.graph.output[..])
+        model
+            .graph
+            .output
+            .sort_by_key(|output| output.name != grafted.output.name);
+        let promised: Vec<&String> = self
+            .variant
+            .recipe
+            .decoder
+            .contract
+            .outputs
+            .keys()
+            .collect();
+        if let ([wanted], [_]) = (&promised[..], &model.graph.output[..])
             && !model.graph.all_names().contains(*wanted)
         {
-            model.graph.rename(&[(grafted.output.name().to_owned(), (*wanted).clone())].into());
+            model
+                .graph
+                .rename(&[(grafted.output.name().to_owned(), (*wanted).clone())].into());
         }
         Ok(model)
     }
 
-    pub fn check_contract(&self, model: &Model) -> Result<()> {
-        let what = self.model.source_paths().next().map_or("the model".into(), |path| path.display().to_string());
-        let remedy = "if the model is right, relax that in a copy of the recipe and pass --recipe";
-        let broken = || format!("{what} breaks the contract of the recipe {} ({remedy})", self.recipe.name);
-        self.part.contract.check(&model.graph).with_context(broken)
+    fn check_contract(&self, model: &Model) -> Result<()> {
+        let what = self
+            .source
+            .source_paths()
+            .next()
+            .map_or("the model".into(), |path| path.display().to_string());
+        let (recipe, remedy) = (
+            &self.variant.recipe,
+            "if the model is right, relax that in a copy of the recipe and pass --recipe",
+        );
+        let broken = || {
+            format!(
+                "{what} breaks the contract of the recipe {} ({remedy})",
+                recipe.name
+            )
+        };
+        recipe
+            .part(self.kind)?
+            .contract
+            .check(&model.graph)
+            .with_context(broken)
     }
 
-    /// Writes a graph unless the one on disk is the same.
-    pub fn save(&mut self, model: Model, path: &Path, force: bool) -> Result<Saved> {
+    pub fn source_paths(&self) -> impl Iterator<Item = &Path> {
+        self.source.source_paths()
+    }
+
+    /// Writes a graph unless the one on disk is the same, and returns its manifest.
+    pub fn save(&mut self, draft: &Draft, force: bool) -> Result<Manifest> {
+        let (Draft { model, path, .. }, sources) = (draft, self.sources()?);
         ensure!(
-            !model.source_paths().any(|source| files::is_same_file(source, path)),
+            !self
+                .source_paths()
+                .any(|source| files::is_same_file(source, path)),
             "{} would overwrite its own source; choose another --out",
             path.display()
         );
-        let sources: Vec<Source> =
-            model.source_paths().map(|source| Source::of(source, &self.known)).collect::<Result<_>>()?;
-        self.known.extend(sources.iter().map(|source| source.stamp.clone()));
-        let key =
-            files::sha256_hex(sources.iter().fold(model.fingerprint(), |text, source| text + &source.stamp.sha256));
+        let key = match &draft.manifest {
+            Some(current) => current.key.clone(),
+            None => files::sha256_hex(sources.iter().fold(model.fingerprint(), |text, source| {
+                text + &source.stamp.sha256
+            })),
+        };
         // A graph that has lost its side file is not the same either.
-        let file = match Manifest::of_intact(path).filter(|old| !force && old.key == key && Model::load(path).is_ok()) {
+        let file = match Manifest::of_intact(path)
+            .filter(|old| !force && old.key == key && Model::load(path).is_ok())
+        {
             Some(old) => old.file,
             None => {
                 log::info!("writing {}", path.display());
@@ -125,17 +350,18 @@ impl<'r> Prepared<'r> {
             }
         };
         let manifest = Manifest {
-            format: manifest::FORMAT,
-            key,
-            file,
-            sources,
-            recipe: Some(self.recipe.clone()),
-            graft: Record::find(&model.graph),
-            tuning: Some(self.tuning),
-            derivation: None,
-            engine: None,
+            recipe: Some(self.variant.recipe.clone()),
+            tuning: Some(if draft.member.is_reference() {
+                Tuning::Exact
+            } else {
+                self.variant.tuning
+            }),
+            derivation: Some(self.derivation()?),
+            held_to: (self.kind == Kind::Dec)
+                .then(|| self.held_to())
+                .transpose()?,
+            ..Manifest::new(key, file, sources, &model.graph)
         };
-        manifest.save(path)?;
-        Ok(Saved { path: path.into(), model, manifest })
+        manifest.save(path).map(|()| manifest)
     }
 }

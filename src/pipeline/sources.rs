@@ -1,7 +1,8 @@
 //! Finds a recipe's model files. Nothing ever takes the place of one that is missing.
 
 use super::hub::Hub;
-use super::recipe::{Kind, Recipe};
+use crate::artifacts::Kind;
+use crate::artifacts::recipe::Recipe;
 use crate::files::{self, Stamp};
 use crate::onnx::Model;
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -22,12 +23,18 @@ impl FromStr for Pin {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (which, sha256) = text.trim().rsplit_once('=').unwrap_or((Kind::Dec.prefix(), text.trim()));
+        let (which, sha256) = text
+            .trim()
+            .rsplit_once('=')
+            .unwrap_or((Kind::Dec.prefix(), text.trim()));
         ensure!(
             sha256.len() == 64 && sha256.bytes().all(|byte| byte.is_ascii_hexdigit()),
             "expected 64 hexadecimal digits"
         );
-        Ok(Self { which: which.into(), sha256: sha256.to_lowercase() })
+        Ok(Self {
+            which: which.into(),
+            sha256: sha256.to_lowercase(),
+        })
     }
 }
 
@@ -48,19 +55,33 @@ impl Pin {
     }
 }
 
-#[derive(Default)]
 pub struct Sources {
-    pub model_dir: Option<PathBuf>,
-    pub revision: Option<String>,
-    pub offline: bool,
-    pub pins: Vec<Pin>,
+    model_dir: Option<PathBuf>,
+    revision: Option<String>,
+    offline: bool,
+    pins: Vec<Pin>,
     /// What has been located so far.
-    pub located: RefCell<Vec<(Kind, PathBuf)>>,
+    located: RefCell<Vec<(Kind, PathBuf)>>,
     /// One per repository, so that an encoder and its decoder come from one commit.
-    pub hubs: RefCell<HashMap<String, Hub>>,
+    hubs: RefCell<HashMap<String, Hub>>,
 }
 
 impl Sources {
+    pub fn new(
+        model_dir: Option<PathBuf>,
+        revision: Option<String>,
+        offline: bool,
+        pins: Vec<Pin>,
+    ) -> Self {
+        Self {
+            model_dir,
+            revision,
+            offline,
+            pins,
+            located: RefCell::default(),
+            hubs: RefCell::default(),
+        }
+    }
     /// The first of `names` that exists, with its side files beside it. A pinned file is checked
     /// before anything parses it, and comes with its stamp.
     pub fn locate(
@@ -70,22 +91,40 @@ impl Sources {
         names: &[String],
         known: &[Stamp],
     ) -> Result<(PathBuf, Option<Stamp>)> {
-        let repository = recipe.source.repository.as_ref().filter(|_| self.model_dir.is_none());
+        let repository = recipe
+            .source
+            .repository
+            .as_ref()
+            .filter(|_| self.model_dir.is_none());
         let Some(repository) = repository else {
-            let path = in_folder(self.model_dir.as_ref().unwrap_or(&recipe.folder), recipe, names)?;
-            return self.check_pins(kind, &path, known).map(|stamp| (path, stamp));
+            let path = in_folder(
+                self.model_dir.as_ref().unwrap_or(&recipe.folder),
+                recipe,
+                names,
+            )?;
+            return self
+                .check_pins(kind, &path, known)
+                .map(|stamp| (path, stamp));
         };
         let mut hubs = self.hubs.borrow_mut();
         let hub = match hubs.entry(repository.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(Hub::new(repository, self.revision.as_deref().unwrap_or("main"), self.offline)?)
-            }
+            Entry::Vacant(place) => place.insert(Hub::new(
+                repository,
+                self.revision.as_deref().unwrap_or("main"),
+                self.offline,
+            )?),
         };
         hub.licence.clone_from(&recipe.source.licence);
         let full_names: Vec<String> = names
             .iter()
-            .map(|name| recipe.source.folder.as_ref().map_or(name.clone(), |folder| format!("{folder}/{name}")))
+            .map(|name| {
+                recipe
+                    .source
+                    .folder
+                    .as_ref()
+                    .map_or(name.clone(), |folder| format!("{folder}/{name}"))
+            })
             .collect();
         let (name, path) = hub.fetch_first(&full_names).map_err(|error| {
             anyhow::anyhow!(
@@ -100,25 +139,47 @@ impl Sources {
         })?;
         let stamp = self.check_pins(kind, &path, known)?;
         for side_file in Model::side_files_of(&path)? {
-            let beside =
-                Path::new(name).with_file_name(&side_file).components().collect::<PathBuf>().display().to_string();
-            hub.fetch_first(&[beside]).with_context(|| format!("cannot get {side_file}, the side file of {name}"))?;
+            let beside = Path::new(name)
+                .with_file_name(&side_file)
+                .components()
+                .collect::<PathBuf>()
+                .display()
+                .to_string();
+            hub.fetch_first(&[beside])
+                .with_context(|| format!("cannot get {side_file}, the side file of {name}"))?;
         }
         Ok((path, stamp))
     }
 
     fn check_pins(&self, kind: Kind, path: &Path, known: &[Stamp]) -> Result<Option<Stamp>> {
         self.located.borrow_mut().push((kind, path.into()));
-        let pins: Vec<&Pin> = self.pins.iter().filter(|pin| pin.concerns(kind, path)).collect();
-        let stamp = (!pins.is_empty()).then(|| Stamp::of(path, known)).transpose()?;
-        stamp.iter().try_for_each(|stamp| pins.iter().try_for_each(|pin| pin.check(path, stamp)))?;
+        let pins: Vec<&Pin> = self
+            .pins
+            .iter()
+            .filter(|pin| pin.concerns(kind, path))
+            .collect();
+        let stamp = (!pins.is_empty())
+            .then(|| Stamp::of(path, known))
+            .transpose()?;
+        stamp
+            .iter()
+            .try_for_each(|stamp| pins.iter().try_for_each(|pin| pin.check(path, stamp)))?;
         Ok(stamp)
     }
 
     /// A pin that was compared with nothing would give false comfort.
     pub fn require_pins_used(&self) -> Result<()> {
-        match self.pins.iter().find(|pin| !self.located.borrow().iter().any(|(kind, path)| pin.concerns(*kind, path))) {
-            Some(pin) => bail!("--sha256 {}=... matches no source file of this run", pin.which),
+        match self.pins.iter().find(|pin| {
+            !self
+                .located
+                .borrow()
+                .iter()
+                .any(|(kind, path)| pin.concerns(*kind, path))
+        }) {
+            Some(pin) => bail!(
+                "--sha256 {}=... matches no source file of this run",
+                pin.which
+            ),
             None => Ok(()),
         }
     }
@@ -126,13 +187,33 @@ impl Sources {
 
 /// Takes the published layout, with or without its top folder.
 fn in_folder(folder: &Path, recipe: &Recipe, names: &[String]) -> Result<PathBuf> {
-    ensure!(folder.is_dir(), "the model folder {} does not exist", folder.display());
-    let roots: Vec<PathBuf> =
-        [folder.into()].into_iter().chain(recipe.source.folder.iter().map(|top| folder.join(top))).collect();
-    let candidates: Vec<PathBuf> =
-        names.iter().flat_map(|name| roots.iter().map(move |root| root.join(name))).collect();
-    candidates.iter().find(|path| path.exists()).cloned().with_context(|| {
-        let tried: Vec<String> = candidates.iter().map(|path| path.display().to_string()).collect();
-        format!("{} has no {}; tried {}", folder.display(), files::name_of(names[0].as_ref()), tried.join(", "))
-    })
+    ensure!(
+        folder.is_dir(),
+        "the model folder {} does not exist",
+        folder.display()
+    );
+    let roots: Vec<PathBuf> = [folder.into()]
+        .into_iter()
+        .chain(recipe.source.folder.iter().map(|top| folder.join(top)))
+        .collect();
+    let candidates: Vec<PathBuf> = names
+        .iter()
+        .flat_map(|name| roots.iter().map(move |root| root.join(name)))
+        .collect();
+    candidates
+        .iter()
+        .find(|path| path.exists())
+        .cloned()
+        .with_context(|| {
+            let tried: Vec<String> = candidates
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect();
+            format!(
+                "{} has no {}; tried {}",
+                folder.display(),
+                files::name_of(names[0].as_ref()),
+                tried.join(", ")
+            )
+        })
 }

@@ -74,12 +74,17 @@ impl Check {
         Self {
             id: id.into(),
             status,
-            measured: super::finite(measured),
+            measured: crate::audio::finite(measured),
             limit: Some(limit),
             unit: unit.into(),
             detail: None,
             mismatch: None,
         }
+    }
+
+    /// A count of things that must not be.
+    pub fn none(id: impl Into<String>, count: usize, unit: &str) -> Self {
+        Self::new(id, count as f64, Bound::AtMost(0.0), unit)
     }
 
     pub fn skipped(id: impl Into<String>, reason: impl Into<String>) -> Self {
@@ -99,11 +104,16 @@ impl Check {
     }
 
     pub fn on_failure(self, detail: impl FnOnce() -> String) -> Self {
-        Self { detail: self.failed().then(detail), ..self }
+        Self {
+            detail: self.failed().then(detail),
+            ..self
+        }
     }
 
     pub fn measured_text(&self) -> String {
-        self.measured.map_or("-".into(), |value| format!("{} {}", number(value), self.unit).trim_end().into())
+        self.measured.map_or("-".into(), |value| {
+            format!("{} {}", number(value), self.unit).trim_end().into()
+        })
     }
 
     pub fn limit_text(&self) -> String {
@@ -117,25 +127,50 @@ impl Check {
     /// The detail and the mismatch, a line each.
     pub fn explanation(&self) -> Vec<String> {
         let mut lines: Vec<String> = self.detail.iter().cloned().collect();
-        if let Some(Mismatch { count, first, worst, tolerance_that_would_pass_lsb: tolerance, repeat, excerpts }) =
-            &self.mismatch
+        if let Some(Mismatch {
+            count,
+            first,
+            worst,
+            tolerance_that_would_pass_lsb: tolerance,
+            repeat,
+            excerpts,
+        }) = &self.mismatch
         {
-            lines.push(format!("{count} samples differ; a tolerance of {tolerance} LSB would pass"));
-            lines.extend([format!("first: {first}"), format!("worst: {worst}"), format!("repeat: {repeat}")]);
-            lines.extend((!excerpts.is_empty()).then(|| format!("excerpts: {}", excerpts.join(", "))));
+            lines.push(format!(
+                "{count} samples differ; a tolerance of {tolerance} LSB would pass"
+            ));
+            lines.extend([
+                format!("first: {first}"),
+                format!("worst: {worst}"),
+                format!("repeat: {repeat}"),
+            ]);
+            lines.extend(
+                (!excerpts.is_empty()).then(|| format!("excerpts: {}", excerpts.join(", "))),
+            );
         }
         lines
     }
 }
 
 fn number(value: f64) -> String {
-    let text = if value.abs() < 1.0 { format!("{value:.6}") } else { format!("{value:.2}") };
+    let text = if value.abs() < 1.0 {
+        format!("{value:.6}")
+    } else {
+        format!("{value:.2}")
+    };
     text.trim_end_matches('0').trim_end_matches('.').into()
 }
 
 impl fmt::Display for Sample {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { case, frame, seconds, channel, expected, actual } = self;
+        let Self {
+            case,
+            frame,
+            seconds,
+            channel,
+            expected,
+            actual,
+        } = self;
         write!(
             out,
             "{case:?} at {seconds:.6} s (frame {frame}), channel {channel}: expected {expected}, actual {actual}"

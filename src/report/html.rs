@@ -1,7 +1,8 @@
 //! The report as one HTML file that needs no network.
 
 use super::plot::{Line, figure};
-use super::{Report, Run, Status, Study, StudyLevel, Trace, decibels};
+use super::{Report, Run, Status, Study, StudyLevel, Trace};
+use crate::audio::decibels;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// A page in the project's style.
@@ -22,8 +23,15 @@ pub fn page(title: &str, extra_style: &'static str, body: &Markup) -> String {
     page.into_string()
 }
 
-pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Markup {
-    let status = |cell: &str| ["PASS", "FAIL", "SKIP"].into_iter().find(|&status| status == cell);
+pub fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Markup {
+    let status = |cell: &str| {
+        ["PASS", "FAIL", "SKIP"]
+            .into_iter()
+            .find(|&status| status == cell)
+    };
     html! {
         .scroll { table {
             tr { @for cell in head { th { (cell) } } }
@@ -33,7 +41,7 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [St
 }
 
 pub fn render(report: &Report) -> String {
-    let count = |status| report.runs.iter().flat_map(|run| &run.checks).filter(|check| check.status == status).count();
+    let count = |status| report.count(status);
     let body = html! {
         h1 class=(report.verdict) { (report.verdict) }
         p { (count(Status::Pass)) " checks passed, " (count(Status::Fail)) " failed, " (count(Status::Skip)) " skipped." }
@@ -51,13 +59,22 @@ pub fn render(report: &Report) -> String {
 
 fn run_section(run: &Run) -> Markup {
     let status = Status::of(run.passed());
-    let checks = run
-        .checks
-        .iter()
-        .map(|check| [check.status.to_string(), check.id.clone(), check.measured_text(), check.limit_text()]);
+    let checks = run.checks.iter().map(|check| {
+        [
+            check.status.to_string(),
+            check.id.clone(),
+            check.measured_text(),
+            check.limit_text(),
+        ]
+    });
     let cases = run.cases.iter().map(|case| {
-        let [calls, samples, limited, differing] =
-            [case.calls, case.samples, case.limited_samples, case.differing_samples].map(|count| count.to_string());
+        let [calls, samples, limited, differing] = [
+            case.calls,
+            case.samples,
+            case.limited_samples,
+            case.differing_samples,
+        ]
+        .map(|count| count.to_string());
         [
             case.name.clone(),
             case.route.clone(),
@@ -124,15 +141,34 @@ fn study_table(studies: &[Study]) -> Markup {
             ]
         })
     });
-    table(["Quantiser", "Tone", "Error to signal", "Theory", "THD+N", "Theory", "DC (theory: 0)"], rows)
+    table(
+        [
+            "Quantiser",
+            "Tone",
+            "Error to signal",
+            "Theory",
+            "THD+N",
+            "Theory",
+            "DC (theory: 0)",
+        ],
+        rows,
+    )
 }
 
 fn trace_plots(trace: &Trace) -> Markup {
     let line = |values: &[f32], colour| {
-        let points = (0..)
-            .zip(values)
-            .map(|(step, &value)| [trace.start_seconds + f64::from(step) * trace.step_seconds, value.into()]);
-        [Line { label: String::new(), colour, dashed: false, points: points.collect() }]
+        let points = (0..).zip(values).map(|(step, &value)| {
+            [
+                trace.start_seconds + f64::from(step) * trace.step_seconds,
+                value.into(),
+            ]
+        });
+        [Line {
+            label: String::new(),
+            colour,
+            dashed: false,
+            points: points.collect(),
+        }]
     };
     html! {
         (figure(&format!("Limiter gain: {}", trace.case), "seconds", "dB", &line(&trace.gain_db, 0)))
@@ -141,10 +177,15 @@ fn trace_plots(trace: &Trace) -> Markup {
 }
 
 fn study_plots(studies: &[Study]) -> Markup {
-    let over_level = |measured: fn(&StudyLevel) -> Option<f64>, theory: fn(&StudyLevel) -> Option<f64>| {
+    let over_level = |measured: fn(&StudyLevel) -> Option<f64>,
+                      theory: fn(&StudyLevel) -> Option<f64>| {
         let lines = studies.iter().enumerate().flat_map(|(colour, study)| {
             [(measured, false), (theory, true)].map(|(value, dashed)| Line {
-                label: if dashed { String::new() } else { study.quantiser.clone() },
+                label: if dashed {
+                    String::new()
+                } else {
+                    study.quantiser.clone()
+                },
                 colour,
                 dashed,
                 points: study
@@ -157,10 +198,22 @@ fn study_plots(studies: &[Study]) -> Markup {
         lines.collect::<Vec<_>>()
     };
     let spectrum = |(colour, study): (usize, &Study)| {
-        let points = study.error_spectrum.iter().map(|&[hertz, level]| [hertz / 1000.0, level]).collect();
-        Line { label: study.quantiser.clone(), colour, dashed: false, points }
+        let points = study
+            .error_spectrum
+            .iter()
+            .map(|&[hertz, level]| [hertz / 1000.0, level])
+            .collect();
+        Line {
+            label: study.quantiser.clone(),
+            colour,
+            dashed: false,
+            points,
+        }
     };
-    let errors = over_level(|level| level.error.error_to_signal_db, |level| Some(level.theory_error_to_signal_db));
+    let errors = over_level(
+        |level| level.error.error_to_signal_db,
+        |level| Some(level.theory_error_to_signal_db),
+    );
     html! {
         (figure("Quantiser error (dotted: theory)", "tone level, dBFS", "dBFS", &errors))
         (figure("THD+N (dotted: theory)", "tone level, dBFS", "dBFS", &over_level(|level| level.thd_n_db, |level| Some(level.theory_thd_n_db))))

@@ -12,20 +12,44 @@ pub fn render(report: &Report) -> Result<String> {
         for check in &run.checks {
             let summary = match check.status {
                 Status::Skip => check.explanation().join("; "),
-                _ => format!("measured {}, limit {}", check.measured_text(), check.limit_text()),
+                _ => format!(
+                    "measured {}, limit {}",
+                    check.measured_text(),
+                    check.limit_text()
+                ),
             };
-            suite.add_test_case(case(&run.name, &check.id, check.status, &summary, &check.explanation()));
+            suite.add_test_case(case(
+                &run.name,
+                &check.id,
+                check.status,
+                &summary,
+                &check.explanation(),
+            ));
         }
         if run.checks.iter().all(|check| check.status == Status::Skip) {
-            suite.add_test_case(case(&run.name, "anything-checked", Status::Fail, "no check ran", &[]));
+            suite.add_test_case(case(
+                &run.name,
+                "anything-checked",
+                Status::Fail,
+                "no check ran",
+                &[],
+            ));
         }
         junit.add_test_suite(suite);
     }
     if let Some(baseline) = &report.baseline {
-        let (status, summary) =
-            (Status::of(baseline.regressions.is_empty()), format!("{} regressions", baseline.regressions.len()));
+        let (status, summary) = (
+            Status::of(baseline.regressions.is_empty()),
+            format!("{} regressions", baseline.regressions.len()),
+        );
         let mut suite = TestSuite::new("baseline");
-        suite.add_test_case(case("baseline", "no-regression", status, &summary, &baseline.regressions));
+        suite.add_test_case(case(
+            "baseline",
+            "no-regression",
+            status,
+            &summary,
+            &baseline.regressions,
+        ));
         junit.add_test_suite(suite);
     }
     Ok(junit.to_string()?)
@@ -42,8 +66,11 @@ fn case(class: &str, name: &str, status: Status, summary: &str, lines: &[String]
         Status::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Status::Skip => TestCaseStatus::skipped(),
     };
-    outcome.set_message(text(summary)).set_description(text(&lines.join("\n")));
+    outcome
+        .set_message(text(summary))
+        .set_description(text(&lines.join("\n")));
     let mut case = TestCase::new(name, outcome);
-    case.set_classname(text(class)).set_system_out(text(summary));
+    case.set_classname(text(class))
+        .set_system_out(text(summary));
     case
 }

@@ -25,7 +25,9 @@ struct Axis {
 
 impl Axis {
     fn around(values: impl Iterator<Item = f64>) -> Self {
-        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
+            (low.min(value), high.max(value))
+        });
         let (low, high) = if high - low > 1e-9 {
             (low, high)
         } else if low > high {
@@ -40,7 +42,11 @@ impl Axis {
             .map(|factor| factor * decade)
             .find(|&step| step >= rough)
             .unwrap_or(10.0 * decade);
-        Self { low: (low / step).floor() * step, high: (high / step).ceil() * step, step }
+        Self {
+            low: (low / step).floor() * step,
+            high: (high / step).ceil() * step,
+            step,
+        }
     }
 
     fn share(&self, value: f64) -> f64 {
@@ -48,8 +54,10 @@ impl Axis {
     }
 
     fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
-        let (count, decimals) =
-            (((self.high - self.low) / self.step).round() as usize, (-self.step.log10().floor()).max(0.0) as usize);
+        let (count, decimals) = (
+            ((self.high - self.low) / self.step).round() as usize,
+            (-self.step.log10().floor()).max(0.0) as usize,
+        );
         (0..=count)
             .map(|tick| self.low + tick as f64 * self.step)
             .map(move |value| (value, format!("{:.decimals$}", value + 0.0)))
@@ -57,12 +65,32 @@ impl Axis {
 }
 
 pub fn figure(title: &str, x_label: &str, y_label: &str, lines: &[Line]) -> Markup {
-    let [x_axis, y_axis] =
-        [0, 1].map(|axis| Axis::around(lines.iter().flat_map(|line| &line.points).map(|point| point[axis])));
-    let x = |value: f64| format!("{:.1}", LEFT + x_axis.share(value) * (WIDTH - LEFT - 2.0 * EDGE));
-    let y = |value: f64| format!("{:.1}", EDGE + (1.0 - y_axis.share(value)) * (HEIGHT - BOTTOM - EDGE));
+    let [x_axis, y_axis] = [0, 1].map(|axis| {
+        Axis::around(
+            lines
+                .iter()
+                .flat_map(|line| &line.points)
+                .map(|point| point[axis]),
+        )
+    });
+    let x = |value: f64| {
+        format!(
+            "{:.1}",
+            LEFT + x_axis.share(value) * (WIDTH - LEFT - 2.0 * EDGE)
+        )
+    };
+    let y = |value: f64| {
+        format!(
+            "{:.1}",
+            EDGE + (1.0 - y_axis.share(value)) * (HEIGHT - BOTTOM - EDGE)
+        )
+    };
     let path = |line: &Line| {
-        line.points.iter().map(|point| format!("{},{}", x(point[0]), y(point[1]))).collect::<Vec<_>>().join(" ")
+        line.points
+            .iter()
+            .map(|point| format!("{},{}", x(point[0]), y(point[1])))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     html! {
         figure {

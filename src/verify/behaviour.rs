@@ -1,28 +1,23 @@
 //! Checks on one model alone: it repeats itself, keeps no state, depends on its input, and as an
 //! engine computes what its graph does.
 
-use super::calls::{Call, Input};
+use super::cases::Call;
 use super::exactness::check_id;
-use super::measure::Distance;
+use super::job::Job;
 use super::suite::Level;
-use super::{Verifier, signals, with_ceiling};
-use crate::executor::{Executor, Sizing};
+use crate::audio::distance::Distance;
+use crate::backend::{Runnable, Sizing, Tensor, Tensors};
+use crate::codec::{Decoder, Encoder, Lane, Session};
 use crate::report::{Bound, Check};
-use crate::runtime::codec::{run_for_first, signal_input};
-use crate::runtime::{Runner, Tensor, Tensors, fit_inputs};
-use anyhow::Result;
-use std::path::Path;
+use anyhow::{Context, Result};
 
-/// A model whose behaviour is checked.
-pub struct Tested<'a> {
-    pub runner: &'a mut dyn Runner,
-    /// The first part of its checks' names.
-    pub group: &'a str,
-    /// The graph to hold it to, if it runs as an engine.
-    pub graph: Option<&'a Path>,
-}
+/// Upstream's bound between two profiles of one engine.
+const LEAST_GRAPH_COSINE: f64 = 0.99;
+/// A near tie flips a code, and with it those of the later codebooks. Unrelated codes hardly ever agree.
+const LEAST_AGREEING_CODES: f64 = 0.75;
 
 struct Stimuli {
+    lane: Lane,
     long: Tensors,
     /// None where the inputs' shapes cannot be varied.
     short: Option<Tensors>,
@@ -30,101 +25,232 @@ struct Stimuli {
     other: Option<Tensors>,
 }
 
-/// Upstream's bound between two profiles of one engine.
-const LEAST_GRAPH_COSINE: f64 = 0.99;
+/// `group` starts the checks' names. An engine is held to the graph of `model`, where that is given.
+pub fn of_decoder(
+    job: &Job,
+    decoder: &mut Decoder,
+    group: &str,
+    model: Option<&Runnable>,
+    example: &Call,
+) -> Result<Vec<Check>> {
+    let stimuli = match example.case.latent().map(|latent| latent.width()) {
+        Some(width) => at_two_lengths(job, &decoder.session, 1, |length, seed| {
+            Decoder::input(&decoder.random_latent(width, length, seed)?, &(0..length))
+        })?,
+        None => vec![forwards_and_backwards(
+            decoder.session.fit(example.inputs()?)?,
+            example.lane,
+        )],
+    };
+    check_each(job, &mut decoder.session, group, model, &stimuli)
+}
 
-impl Verifier<'_> {
-    pub(super) fn decoder_behaviour(&self, mut decoder: Tested, example: &Call) -> Result<Vec<Check>> {
-        if let Input::Latent(latent) = &example.case.input {
-            return self.behaviour(decoder, latent.width(), 1);
+pub fn of_encoder(job: &Job, encoder: &mut Encoder, model: &Runnable) -> Result<Vec<Check>> {
+    let codec = job.subject.codec;
+    let stimuli = at_two_lengths(
+        job,
+        &encoder.session,
+        codec.samples_per_latent,
+        |length, seed| {
+            Ok([(
+                String::new(),
+                Tensor::noise(
+                    &[1, codec.channels, length * codec.samples_per_latent],
+                    seed,
+                )?,
+            )]
+            .into())
+        },
+    )?;
+    check_each(job, &mut encoder.session, "encoder", Some(model), &stimuli)
+}
+
+/// `make` takes a length in latents and a seed.
+fn at_two_lengths(
+    job: &Job,
+    session: &Session,
+    steps: usize,
+    make: impl Fn(usize, u64) -> Result<Tensors>,
+) -> Result<Vec<Stimuli>> {
+    let usual = if job.material.selection.level == Level::Nightly {
+        job.subject.codec.window
+    } else {
+        6
+    };
+    let in_lane = |lane| {
+        let range = session
+            .ranges(lane, steps)?
+            .into_iter()
+            .find(|range| !range.is_empty());
+        let (short, most) = range
+            .context("no profile takes a whole number of latents")?
+            .into_inner();
+        let long = usual.max(short + 1).min(most);
+        let short = (short < long).then(|| make(short, 2)).transpose()?;
+        Ok(Stimuli {
+            lane,
+            long: make(long, 1)?,
+            short,
+            other: Some(make(long, 3)?),
+        })
+    };
+    job.lanes(session)?.into_iter().map(in_lane).collect()
+}
+
+fn forwards_and_backwards(long: Tensors, lane: Lane) -> Stimuli {
+    // The largest input may be an empty cache, which is the same backwards.
+    let reversed = long
+        .iter()
+        .map(|(name, value)| (name.clone(), value.clone().reversed()));
+    let changed = reversed
+        .filter(|(name, value)| *value != long[name])
+        .max_by_key(|(_, value)| value.bytes().len());
+    let other = changed.map(|changed| long.clone().into_iter().chain([changed]).collect());
+    Stimuli {
+        lane,
+        long,
+        short: None,
+        other,
+    }
+}
+
+fn check_each(
+    job: &Job,
+    session: &mut Session,
+    group: &str,
+    model: Option<&Runnable>,
+    by_lane: &[Stimuli],
+) -> Result<Vec<Check>> {
+    let on_cpu = job
+        .backend
+        .graph_backend()
+        .zip(model.filter(|model| model.graph.is_some()));
+    let mut graph =
+        on_cpu.map(|(cpu, model)| Session::open(cpu, model, Sizing::Inputs(&[]), session.ceiling));
+    let mut checks = Vec::new();
+    for stimuli in by_lane {
+        let first = session.run_for_first(stimuli.long.clone(), stimuli.lane)?;
+        checks.extend(against_itself(session, group, stimuli, &first)?);
+        if group == "encoder" {
+            checks.push(valid_latents(
+                stimuli.lane,
+                &first,
+                job.subject.codec.codebook_size,
+            ));
         }
-        let long = example.inputs(decoder.runner, self.subject.params.ceiling)?;
-        // The largest input may be an empty cache, which is the same backwards.
-        let reversed = long.iter().map(|(name, value)| (name.clone(), value.clone().reversed()));
-        let changed =
-            reversed.filter(|(name, value)| *value != long[name]).max_by_key(|(_, value)| value.bytes().len());
-        let other = changed.map(|changed| long.clone().into_iter().chain([changed]).collect());
-        self.check_each(&mut decoder, vec![(example.profile, Stimuli { long, short: None, other })])
-    }
-
-    /// On seeded noise of shape `[1, channels, latents × steps]`, in each profile.
-    pub(super) fn behaviour(&self, mut tested: Tested, channels: usize, steps: usize) -> Result<Vec<Check>> {
-        let (runner, name) = (&*tested.runner, signal_input(tested.runner)?);
-        let usual = steps * if self.material.selection.level == Level::Nightly { self.subject.codec.window } else { 6 };
-        let declared =
-            runner.inputs().iter().find(|input| input.name == name).and_then(|input| input.dims.last()?.fixed());
-        let stimuli = |profile: Option<usize>| {
-            let bounds = profile.map(|profile| &runner.profiles()[profile]).map(|profile| [&profile.min, &profile.max]);
-            let bound = |end: usize| Some(declared.or_else(|| bounds?[end].0.get(&name)?.last().copied())? as usize);
-            let short = bound(0).unwrap_or(steps);
-            let long = usual.max(short + steps).min(bound(1).unwrap_or(usize::MAX));
-            let noise = |length: usize, seed: u64| {
-                let values = Tensor::from_f32(&[1, channels, length], signals::gaussian(channels * length, seed))?;
-                fit_inputs(runner, &with_ceiling(Tensors::from([(name.clone(), values)]), self.subject.params.ceiling))
-            };
-            let short = (short < long).then(|| noise(short, 2)).transpose()?;
-            Ok((profile, Stimuli { long: noise(long, 1)?, short, other: Some(noise(long, 3)?) }))
-        };
-        let stimuli = self.profiles(runner)?.into_iter().map(stimuli).collect::<Result<_>>()?;
-        self.check_each(&mut tested, stimuli)
-    }
-
-    fn check_each(&self, tested: &mut Tested, by_profile: Vec<(Option<usize>, Stimuli)>) -> Result<Vec<Check>> {
-        let on_cpu = |graph| Executor::cpu(&self.executor.native).open(graph, Sizing::Inputs(&[]));
-        let graph = tested.graph.filter(|_| self.executor.gpu.is_some());
-        let (mut graph, mut checks) = (graph.map(on_cpu), Vec::new());
-        for (profile, stimuli) in by_profile {
-            tested.runner.select_profile(profile.unwrap_or(0))?;
-            checks.extend(check(tested.runner, tested.group, profile, &stimuli)?);
-            let id = check_id(tested.group, "matches-graph", profile);
-            match &mut graph {
-                Some(Ok(graph)) => checks.push(against_graph(tested.runner, &mut **graph, id, &stimuli.long)?),
-                // A graph that needs a plugin, for one, runs only as an engine.
-                Some(Err(reason)) => checks.push(Check::skipped(id, format!("on the CPU: {reason:#}"))),
-                None => {}
-            }
+        let id = check_id(group, "matches-graph", stimuli.lane);
+        match &mut graph {
+            Some(Ok(graph)) => checks.push(against_graph(
+                id,
+                &graph.run_for_first(stimuli.long.clone(), None)?,
+                &first,
+            )),
+            // A graph that needs a plugin, for one, runs only as an engine.
+            Some(Err(reason)) => checks.push(Check::skipped(id, format!("on the CPU: {reason:#}"))),
+            None => {}
         }
-        Ok(checks)
     }
+    Ok(checks)
 }
 
 /// Twin engines share a fault of their builder, so only another runtime can show it.
-pub fn against_graph(engine: &mut dyn Runner, graph: &mut dyn Runner, id: String, inputs: &Tensors) -> Result<Check> {
-    let graph_inputs = fit_inputs(graph, inputs)?;
-    let (wanted, found) = (run_for_first(graph, &graph_inputs)?, run_for_first(engine, inputs)?);
-    let same_shape = wanted.shape() == found.shape();
-    let cosine = if same_shape { Distance::between(&wanted.to_f64(), &found.to_f64()).cosine() } else { 0.0 };
-    Ok(Check::new(id, cosine, Bound::AtLeast(LEAST_GRAPH_COSINE), "cosine").on_failure(|| {
+pub fn against_graph(id: String, wanted: &Tensor, found: &Tensor) -> Check {
+    let is_comparable = wanted.shape() == found.shape();
+    let check = if found.data_type().is_float() {
+        let cosine = if is_comparable {
+            Distance::between(&wanted.to_f64(), &found.to_f64()).cosine()
+        } else {
+            0.0
+        };
+        Check::new(id, cosine, Bound::AtLeast(LEAST_GRAPH_COSINE), "cosine")
+    } else {
+        agreeing_codes(id, &wanted.to_f64(), &found.to_f64())
+    };
+    check.on_failure(|| {
         "the engine's output is not its graph's on the CPU; `engine-build compare GRAPH --tap '*'` finds where they part".into()
-    }))
+    })
 }
 
-fn check(runner: &mut dyn Runner, group: &str, profile: Option<usize>, stimuli: &Stimuli) -> Result<Vec<Check>> {
-    let id = |check| check_id(group, check, profile);
-    let first = run_for_first(runner, &stimuli.long)?;
-    let mut differing =
-        |inputs: &Tensors| run_for_first(runner, inputs).map(|output| differing_values(&first, &output) as f64);
-    let same = |check, count| Check::new(id(check), count, Bound::AtMost(0.0), "values differ");
+/// The distance between two codes means nothing, so they are counted.
+pub fn agreeing_codes<T: PartialEq>(id: String, wanted: &[T], found: &[T]) -> Check {
+    let agreeing = wanted.iter().zip(found).filter(|(a, b)| a == b).count();
+    let share = if wanted.len() == found.len() {
+        agreeing as f64 / wanted.len() as f64
+    } else {
+        0.0
+    };
+    Check::new(
+        id,
+        share,
+        Bound::AtLeast(LEAST_AGREEING_CODES),
+        "of the codes agree",
+    )
+}
 
-    let repeatable = same("repeatable", differing(&stimuli.long)?).on_failure(|| {
+fn valid_latents(lane: Lane, latent: &Tensor, codebook_size: Option<u32>) -> Check {
+    let count = |is_valid: &dyn Fn(f64) -> bool| {
+        latent
+            .to_f64()
+            .into_iter()
+            .filter(|&value| !is_valid(value))
+            .count()
+    };
+    if latent.data_type().is_float() {
+        return Check::none(
+            check_id("encoder", "finite", lane),
+            count(&f64::is_finite),
+            "NaN or infinite",
+        );
+    }
+    let codes = 0.0..codebook_size.map_or(f64::INFINITY, f64::from);
+    Check::none(
+        check_id("encoder", "codes-in-range", lane),
+        count(&|code| codes.contains(&code)),
+        "outside the codebook",
+    )
+}
+
+fn against_itself(
+    session: &mut Session,
+    group: &str,
+    stimuli: &Stimuli,
+    first: &Tensor,
+) -> Result<[Check; 3]> {
+    let id = |check| check_id(group, check, stimuli.lane);
+    let mut differing = |inputs: &Tensors| {
+        session
+            .run_for_first(inputs.clone(), stimuli.lane)
+            .map(|output| differing_values(first, &output))
+    };
+    let repeatable = Check::none(id("repeatable"), differing(&stimuli.long)?, "values differ").on_failure(|| {
         "two runs on one input differ; for SAME-S, graft with --deterministic to remove the dither".into()
     });
     let dependent = match &stimuli.other {
-        Some(other) => Check::new(id("input-dependent"), differing(other)?, Bound::AtLeast(1.0), "values differ")
-            .on_failure(|| "two different inputs give the same output".into()),
-        None => Check::skipped(id("input-dependent"), "no second input can be made by reversing one"),
+        Some(other) => Check::new(
+            id("input-dependent"),
+            differing(other)? as f64,
+            Bound::AtLeast(1.0),
+            "values differ",
+        )
+        .on_failure(|| "two different inputs give the same output".into()),
+        None => Check::skipped(
+            id("input-dependent"),
+            "no second input can be made by reversing one",
+        ),
     };
     let stateless = match &stimuli.short {
-        Some(short) => same("long-short-long", differing(short).and_then(|_| differing(&stimuli.long))?)
-            .on_failure(|| "the same input gives another output after a shorter one has run".into()),
+        Some(short) => {
+            differing(short)?;
+            Check::none(
+                id("long-short-long"),
+                differing(&stimuli.long)?,
+                "values differ",
+            )
+            .on_failure(|| "the same input gives another output after a shorter one has run".into())
+        }
         None => Check::skipped(id("long-short-long"), "the input has only one shape"),
     };
-    let mut checks = vec![repeatable, stateless, dependent];
-    if group == "encoder" {
-        let non_finite = first.to_f64().iter().filter(|value| !value.is_finite()).count();
-        checks.push(Check::new(id("finite"), non_finite as f64, Bound::AtMost(0.0), "NaN or infinite"));
-    }
-    Ok(checks)
+    Ok([repeatable, stateless, dependent])
 }
 
 /// By bit pattern, so that a NaN equals itself.
@@ -134,5 +260,9 @@ fn differing_values(a: &Tensor, b: &Tensor) -> usize {
         return count;
     }
     let width = (a.bytes().len() / count).max(1);
-    a.bytes().chunks(width).zip(b.bytes().chunks(width)).filter(|(a, b)| a != b).count()
+    a.bytes()
+        .chunks(width)
+        .zip(b.bytes().chunks(width))
+        .filter(|(a, b)| a != b)
+        .count()
 }

@@ -1,141 +1,250 @@
 //! Turns a failed comparison into something to act on.
 
-use super::calls::Call;
-use super::codec_route::RawAudio;
+use super::cases::Call;
 use super::exactness::{Differences, Excerpt, Observed, Tally};
+use super::job::Job;
+use super::raw::RawAudio;
 use super::suite::{Level, Route};
-use super::{Pair, Verifier};
+use super::{Pair, Subject};
+use crate::artifacts::Codec;
 use crate::audio::quantise::{FULL_SCALE, Rounding};
 use crate::audio::{Format, SampleFormat, WavWriter};
+use crate::backend::{GraphSource, Runnable};
 use crate::onnx::Model;
 use crate::passes::cut::{self, PROBE_OUTPUT, Splice};
+use crate::passes::record::Record;
 use crate::report::{Check, Mismatch};
-use crate::runtime::codec::{Chunking, Codec};
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::Path;
 
-impl Verifier<'_> {
-    /// A tally's checks, with the samples behind each failure. `cause` is said of inexact ones.
-    pub(super) fn explained(&self, pair: &Pair, tally: &Tally, cause: Option<&str>) -> Vec<Check> {
-        let explain = |(mut check, differences): (Check, Option<&Differences>)| {
-            if let Some(Differences { count, largest, first: Some(first), worst: Some((worst, excerpt)) }) =
-                differences.filter(|_| check.failed())
-            {
-                let excerpts = self
-                    .write_excerpts(&check.id, excerpt)
-                    .inspect_err(|error| log::warn!("{error:#}"))
-                    .unwrap_or_default();
-                let repeat = self.repeat_command(pair, &worst.case);
-                check.detail = cause.filter(|_| check.id.contains(".exact-")).map(String::from);
-                check.mismatch = Some(Mismatch {
-                    count: *count,
-                    first: first.clone(),
-                    worst: worst.clone(),
-                    tolerance_that_would_pass_lsb: *largest,
-                    repeat,
-                    excerpts,
-                });
-            }
-            check
-        };
-        tally.checks().into_iter().map(explain).collect()
-    }
-
-    /// Runs a failed call on a probe, whose PCM and raw audio come from one trunk.
-    pub(super) fn probe(&self, limited: &Model, splice: &Splice, call: &Call, raw: &RawAudio) -> Result<&'static str> {
-        log::info!("running a probe to find the cause");
-        let mut model = limited.clone();
-        cut::probe(&mut model, splice)?;
-        let mut probe = self.open_like(raw, |sizing| self.executor.open_model(model, sizing))?;
-        let call =
-            Call { profile: call.profile.map(|profile| profile.min(probe.profiles().len() - 1)), ..call.clone() };
-        let mut outputs = call.run(&mut *probe, self.subject.params.ceiling)?;
-        let raw = outputs.remove(
-            probe
-                .outputs()
-                .iter()
-                .position(|output| output.name == PROBE_OUTPUT)
-                .context("the probe has no raw output")?,
-        );
-        let (frames, channels) = (raw.shape()[1], raw.shape()[2]);
-        let (raw, pcm) = (raw.into_f32()?, outputs.remove(0).into_pcm()?);
-        let mut tally = Tally::new(Route::Codec, None, self.expectation);
-        for (raw, pcm) in raw.chunks(frames * channels).zip(pcm.chunks(frames * channels)) {
-            let observed = Observed { case: &call.case.name, first_frame: 0, channels, raw, pcm };
-            tally.add(&observed).context("its raw audio holds NaN or infinity")?;
+/// A tally's checks, with the samples behind each failure. `cause` is said of inexact ones.
+pub fn explained(job: &Job, pair: &Pair, tally: &Tally, cause: Option<&str>) -> Vec<Check> {
+    let explain = |(mut check, differences): (Check, Option<&Differences>)| {
+        if let Some(Differences {
+            count,
+            largest,
+            first: Some(first),
+            worst: Some((worst, excerpt)),
+        }) = differences.filter(|_| check.failed())
+        {
+            let excerpts = write_excerpts(job, &check.id, excerpt)
+                .inspect_err(|error| log::warn!("{error:#}"));
+            check.detail = cause
+                .filter(|_| check.id.contains(".exact-"))
+                .map(String::from);
+            check.mismatch = Some(Mismatch {
+                count: *count,
+                first: first.clone(),
+                worst: worst.clone(),
+                tolerance_that_would_pass_lsb: *largest,
+                repeat: repeat_command(job, pair, &worst.case),
+                excerpts: excerpts.unwrap_or_default(),
+            });
         }
-        Ok(match tally.is_exact() {
-            true => {
-                "the two trunks differ: in a probe that emits PCM and raw audio from one trunk, the limiter is exact"
-            }
-            false => {
-                "the limiter or quantiser is wrong: it differs even in a probe that emits PCM and raw audio from one trunk"
-            }
-        })
-    }
+        check
+    };
+    tally.checks().into_iter().map(explain).collect()
+}
 
-    fn write_excerpts(&self, check: &str, excerpt: &Excerpt) -> Result<Vec<String>> {
-        let format = Format { rate: self.subject.params.sample_rate(), channels: excerpt.channels };
-        let scaled = |pcm: &[i32]| pcm.iter().map(|&sample| sample as f32 / FULL_SCALE).collect();
-        let run: String = self
-            .subject
-            .name
-            .chars()
-            .map(|letter| if letter.is_alphanumeric() { letter } else { '-' })
-            .take(80)
-            .collect();
-        let write = |(name, samples): (&str, Vec<f32>)| {
-            let path = self.excerpts.join(format!("{run}.{check}.{name}.wav"));
-            let mut writer = WavWriter::create(&path, format, SampleFormat::F32, None)?;
-            writer.write(&samples).and_then(|()| writer.finish()).map(|()| path.display().to_string())
+/// Runs a failed call on a probe, whose PCM and raw audio come from one trunk, and says what that shows.
+pub fn probe(
+    job: &Job,
+    pair: &Pair,
+    limited: &Model,
+    splice: &Splice,
+    call: &Call,
+    raw: &RawAudio,
+) -> String {
+    log::info!("running a probe to find the cause");
+    let mut model = limited.clone();
+    let is_exact = cut::probe(&mut model, splice).and_then(|()| {
+        is_exact_in_probe(
+            job,
+            &pair
+                .limited
+                .with_graph(GraphSource::Memory(Box::new(model))),
+            call,
+            raw,
+        )
+    });
+    const PROBE: &str = "a probe that emits PCM and raw audio from one trunk";
+    match is_exact {
+        Ok(true) => format!("the two trunks differ: in {PROBE}, the limiter is exact"),
+        Ok(false) => format!("the limiter or quantiser is wrong: it differs even in {PROBE}"),
+        Err(error) => format!("a probe could not tell the cause: {error:#}"),
+    }
+}
+
+fn is_exact_in_probe(job: &Job, probe: &Runnable, call: &Call, raw: &RawAudio) -> Result<bool> {
+    let mut session = job.open_decoder(probe, &raw.cases)?.session;
+    let lane = call
+        .lane
+        .map(|profile| profile.min(session.lanes().len() - 1));
+    let mut outputs = session.run(call.inputs()?, lane)?;
+    let place = session
+        .outputs()
+        .iter()
+        .position(|output| output.name == PROBE_OUTPUT);
+    let raw = outputs.remove(place.context("the probe has no raw output")?);
+    let (frames, channels) = (raw.shape()[1], raw.shape()[2]);
+    let (raw, pcm) = (raw.into_f32()?, outputs.remove(0).into_pcm()?);
+    let mut tally = Tally::new(Route::Codec, None, job.expectation);
+    for (raw, pcm) in raw
+        .chunks(frames * channels)
+        .zip(pcm.chunks(frames * channels))
+    {
+        let observed = Observed {
+            case: &call.case.name,
+            first_frame: 0,
+            channels,
+            raw,
+            pcm,
         };
-        [("raw", excerpt.raw.clone()), ("expected", scaled(&excerpt.expected)), ("actual", scaled(&excerpt.actual))]
-            .into_iter()
-            .map(write)
+        tally
+            .add(&observed)
+            .context("its raw audio holds NaN or infinity")?;
+    }
+    Ok(tally.is_exact())
+}
+
+/// A likely reason for a failure: the graph was grafted with other settings than are expected.
+pub fn disagreement(record: &Record, subject: &Subject) -> Option<String> {
+    let mut flags = Vec::new();
+    if let Some(params) = record.limiter {
+        if params.ceiling != subject.params.ceiling && !record.ceiling_input {
+            flags.push(format!("--ceiling {}", params.ceiling));
+        }
+        if params.reach() != subject.params.reach() {
+            flags.push(format!("--sample-rate {}", params.sample_rate()));
+        }
+    }
+    if record.rounding == Some(Rounding::Truncate) && subject.rounding == Rounding::Nearest {
+        flags.push("--no-round".into());
+    }
+    (!flags.is_empty()).then(|| {
+        format!(
+            "the graph was grafted with {}; if that is meant, verify it with the same",
+            flags.join(" ")
+        )
+    })
+}
+
+fn write_excerpts(job: &Job, check: &str, excerpt: &Excerpt) -> Result<Vec<String>> {
+    let format = Format {
+        rate: job.subject.params.sample_rate(),
+        channels: excerpt.channels,
+    };
+    let scaled = |pcm: &[i32]| {
+        pcm.iter()
+            .map(|&sample| sample as f32 / FULL_SCALE)
             .collect()
+    };
+    let plain = |letter: char| {
+        if letter.is_alphanumeric() {
+            letter
+        } else {
+            '-'
+        }
+    };
+    let run: String = job.subject.name.chars().map(plain).take(80).collect();
+    let write = |(name, samples): (&str, Vec<f32>)| {
+        let path = job.excerpts.join(format!("{run}.{check}.{name}.wav"));
+        let mut writer = WavWriter::create(&path, format, SampleFormat::F32, None)?;
+        writer
+            .write(&samples)
+            .and_then(|()| writer.finish())
+            .map(|()| path.display().to_string())
+    };
+    let tracks = [
+        ("raw", excerpt.raw.clone()),
+        ("expected", scaled(&excerpt.expected)),
+        ("actual", scaled(&excerpt.actual)),
+    ];
+    tracks.into_iter().map(write).collect()
+}
+
+struct CommandLine(Vec<String>);
+
+impl CommandLine {
+    fn option(&mut self, flag: &str, value: impl ToString) {
+        self.0.push(format!(
+            "--{flag}={}",
+            shlex::try_quote(&value.to_string()).unwrap_or_default()
+        ));
     }
 
-    fn repeat_command(&self, pair: &Pair, case: &str) -> String {
-        let (subject, selection) = (self.subject, &self.material.selection);
-        let mut options: Vec<(&str, String)> = Vec::new();
-        let paths: [(&str, &[PathBuf]); 9] = [
-            ("limited", std::slice::from_ref(&pair.limited)),
-            ("noclip", std::slice::from_ref(&pair.noclip)),
-            ("encoder", subject.encoder.as_slice()),
-            ("wav", &selection.wavs),
-            ("latent", &selection.latents),
-            ("inputs", &selection.inputs),
-            ("suite-file", &selection.suite_files),
-            ("tensorrt", self.executor.native.tensorrt.as_slice()),
-            ("plugin", &self.executor.native.plugins),
-        ];
-        options.extend(
-            paths.iter().flat_map(|&(flag, paths)| paths.iter().map(move |path| (flag, path.display().to_string()))),
-        );
-        options.push(("backend", if self.executor.gpu.is_some() { "tensorrt" } else { "cpu" }.into()));
-        options.extend([
-            ("ceiling", subject.params.ceiling.to_string()),
-            ("sample-rate", subject.params.sample_rate().to_string()),
-        ]);
-        let step = subject.codec.samples_per_latent;
-        options.extend((step != Codec::default().samples_per_latent).then(|| ("samples-per-latent", step.to_string())));
-        let channels = subject.codec.channels;
-        options.extend((channels != Codec::default().channels).then(|| ("channels", channels.to_string())));
-        options.extend(selection.profile.map(|profile| ("profile", profile.to_string())));
-        options.extend(
-            (selection.conversion.gain_db != 0.0).then(|| ("gain-db", selection.conversion.gain_db.to_string())),
-        );
-        options.extend((selection.level == Level::Nightly).then(|| ("suite", "nightly".into())));
-        options.push(("case", case.into()));
-        let switches = [
-            ("--no-round", subject.rounding == Rounding::Truncate),
-            ("--no-chunking", self.chunking == Chunking::OneCall),
-            ("--downmix", selection.conversion.downmix),
-        ];
-        let quoted =
-            |(flag, value): &(&str, String)| format!("--{flag}={}", shlex::try_quote(value).unwrap_or_default());
-        let words =
-            options.iter().map(quoted).chain(switches.into_iter().filter(|(_, on)| *on).map(|(flag, _)| flag.into()));
-        format!("engine-build verify {}", words.collect::<Vec<_>>().join(" "))
+    fn unless_usual<T: PartialEq + ToString>(&mut self, flag: &str, value: T, usual: T) {
+        if value != usual {
+            self.option(flag, value);
+        }
     }
+
+    fn paths(&mut self, flag: &str, paths: impl IntoIterator<Item: AsRef<Path>>) {
+        paths
+            .into_iter()
+            .for_each(|path| self.option(flag, path.as_ref().display()));
+    }
+
+    fn switch(&mut self, flag: &str, is_on: bool) {
+        self.0.extend(is_on.then(|| format!("--{flag}")));
+    }
+}
+
+fn repeat_command(job: &Job, pair: &Pair, case: &str) -> String {
+    let (subject, selection) = (job.subject, &job.material.selection);
+    let mut line = CommandLine(vec!["engine-build verify".into()]);
+    line.paths("limited", pair.limited.path_on(job.backend));
+    line.paths("noclip", pair.noclip.path_on(job.backend));
+    line.paths(
+        "encoder",
+        subject
+            .encoder
+            .as_ref()
+            .and_then(|encoder| encoder.path_on(job.backend)),
+    );
+    line.paths("wav", &selection.wavs);
+    line.paths("latent", &selection.latents);
+    line.paths("inputs", &selection.inputs);
+    line.paths("suite-file", &selection.suite_files);
+    line.paths("tensorrt", &job.native.tensorrt);
+    line.paths("plugin", &job.native.plugins);
+    line.option(
+        "backend",
+        if job.backend.runs_engines() {
+            "tensorrt"
+        } else {
+            "cpu"
+        },
+    );
+    line.option("ceiling", subject.params.ceiling);
+    line.option("sample-rate", subject.params.sample_rate());
+    line.unless_usual(
+        "samples-per-latent",
+        subject.codec.samples_per_latent,
+        Codec::default().samples_per_latent,
+    );
+    line.unless_usual(
+        "channels",
+        subject.codec.channels,
+        Codec::default().channels,
+    );
+    selection
+        .profile
+        .into_iter()
+        .for_each(|profile| line.option("profile", profile));
+    line.unless_usual("gain-db", selection.conversion.gain_db, 0.0);
+    line.unless_usual(
+        "suite",
+        if selection.level == Level::Nightly {
+            "nightly"
+        } else {
+            "quick"
+        },
+        "quick",
+    );
+    line.option("case", case);
+    line.switch("no-round", subject.rounding == Rounding::Truncate);
+    line.switch("no-chunking", !job.setting().splits());
+    line.switch("downmix", selection.conversion.downmix);
+    line.0.join(" ")
 }

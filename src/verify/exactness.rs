@@ -70,18 +70,32 @@ impl Differences {
             if distance > allowed {
                 self.count += 1;
                 self.first.get_or_insert_with(|| sample(at));
-                worst = if distance > self.largest { Some(at) } else { worst };
+                worst = if distance > self.largest {
+                    Some(at)
+                } else {
+                    worst
+                };
             }
             self.largest = self.largest.max(distance);
         }
         if let Some(at) = worst {
-            let (frame_start, reach) =
-                (at - at % call.channels, (EXCERPT_SECONDS * f64::from(rate)) as usize * call.channels);
+            let (frame_start, reach) = (
+                at - at % call.channels,
+                (EXCERPT_SECONDS * f64::from(rate)) as usize * call.channels,
+            );
             let around = frame_start.saturating_sub(reach)..call.pcm.len().min(frame_start + reach);
-            let (raw, actual) = (call.raw[around.clone()].into(), call.pcm[around.clone()].into());
+            let (raw, actual) = (
+                call.raw[around.clone()].into(),
+                call.pcm[around.clone()].into(),
+            );
             self.worst = Some((
                 sample(at),
-                Excerpt { channels: call.channels, raw, actual, expected: around.map(&expected).collect() },
+                Excerpt {
+                    channels: call.channels,
+                    raw,
+                    actual,
+                    expected: around.map(&expected).collect(),
+                },
             ));
         }
     }
@@ -131,7 +145,11 @@ impl Tally {
 
     /// Returns the float64 reference, unless the raw audio is not finite.
     pub fn add(&mut self, call: &Observed) -> Option<Vec<f64>> {
-        let Expectation { params, rounding, bit_exact } = self.expectation;
+        let Expectation {
+            params,
+            rounding,
+            bit_exact,
+        } = self.expectation;
         let rate = params.sample_rate();
         if let Some(at) = call.raw.iter().position(|sample| !sample.is_finite()) {
             self.non_finite += call.raw.iter().filter(|sample| !sample.is_finite()).count() as u64;
@@ -141,24 +159,36 @@ impl Tally {
                 call.case,
                 frame as f64 / f64::from(rate)
             );
-            self.first_non_finite.get_or_insert(format!("the first is {} in {place}", call.raw[at]));
+            self.first_non_finite
+                .get_or_insert(format!("the first is {} in {place}", call.raw[at]));
             return None;
         }
         let limiter = Limiter::new(&params, call.channels);
         let host = limiter.limit(call.raw, |sample| rounding.quantise(sample));
         let exact = reference::limit(&params, call.raw, call.channels);
-        let (host_before, reference_before, top) = (self.host.count, self.reference.count, self.pcm_ceiling());
+        let (host_before, reference_before, top) =
+            (self.host.count, self.reference.count, self.pcm_ceiling());
         self.host.add(call, rate, 0, |at| host[at].into());
-        self.reference.add(call, rate, 1, |at| rounding.quantise_f64(exact[at]).into());
-        self.ceiling.add(call, rate, 0, |at| call.pcm[at].clamp(-top, top));
+        self.reference
+            .add(call, rate, 1, |at| rounding.quantise_f64(exact[at]).into());
+        self.ceiling
+            .add(call, rate, 0, |at| call.pcm[at].clamp(-top, top));
 
         let quiet = quiet_blocks(call, &params);
         let is_quiet = |at: usize| quiet[at / (BLOCK * call.channels)];
         let untouched = |at: usize| i32::from(rounding.quantise(call.raw[at]));
-        self.quiet.add(call, rate, 0, |at| if is_quiet(at) { untouched(at) } else { call.pcm[at] });
+        self.quiet.add(call, rate, 0, |at| {
+            if is_quiet(at) {
+                untouched(at)
+            } else {
+                call.pcm[at]
+            }
+        });
         self.quiet_samples += (0..call.raw.len()).filter(|&at| is_quiet(at)).count() as u64;
 
-        let limited = (0..host.len()).filter(|&at| i32::from(host[at]) != untouched(at)).count() as u64;
+        let limited = (0..host.len())
+            .filter(|&at| i32::from(host[at]) != untouched(at))
+            .count() as u64;
         let differing = self.host.count - host_before;
         self.summarise(call, limited, differing);
         let rank = if self.reference.count > reference_before || bit_exact && differing > 0 {
@@ -167,29 +197,47 @@ impl Tally {
             (false, limited)
         };
         if self.trace.as_ref().is_none_or(|(best, _)| rank > *best) {
-            self.trace = Some((rank, trace(call, &limiter.block_gains(call.raw), &exact, rate)));
+            self.trace = Some((
+                rank,
+                trace(call, &limiter.block_gains(call.raw), &exact, rate),
+            ));
         }
         Some(exact)
     }
 
     fn summarise(&mut self, call: &Observed, limited: u64, differing: u64) {
-        let at = self.cases.iter().rposition(|case| case.name == call.case).unwrap_or_else(|| {
-            self.cases.push(CaseSummary { name: call.case.into(), route: self.id(""), ..CaseSummary::default() });
-            self.cases.len() - 1
-        });
+        let at = self
+            .cases
+            .iter()
+            .rposition(|case| case.name == call.case)
+            .unwrap_or_else(|| {
+                self.cases.push(CaseSummary {
+                    name: call.case.into(),
+                    route: self.id(""),
+                    ..CaseSummary::default()
+                });
+                self.cases.len() - 1
+            });
         let case = &mut self.cases[at];
         case.calls += 1;
         case.samples += call.pcm.len() as u64;
         case.limited_samples += limited;
         case.differing_samples += differing;
-        case.raw_peak = call.raw.iter().fold(case.raw_peak, |peak, sample| peak.max(sample.abs()));
-        case.pcm_peak = call.pcm.iter().fold(case.pcm_peak, |peak, sample| peak.max(sample.unsigned_abs()));
+        case.raw_peak = call
+            .raw
+            .iter()
+            .fold(case.raw_peak, |peak, sample| peak.max(sample.abs()));
+        case.pcm_peak = call.pcm.iter().fold(case.pcm_peak, |peak, sample| {
+            peak.max(sample.unsigned_abs())
+        });
     }
 
     fn pcm_ceiling(&self) -> i32 {
         self.expectation
             .rounding
-            .quantise_f64(f64::from(self.expectation.params.ceiling.linear()) * (1.0 + CEILING_SLACK))
+            .quantise_f64(
+                f64::from(self.expectation.params.ceiling.linear()) * (1.0 + CEILING_SLACK),
+            )
             .into()
     }
 
@@ -209,8 +257,12 @@ impl Tally {
                 "% of samples differ",
             ),
         };
-        let reference =
-            Check::new(self.id("exact-reference"), self.reference.largest.into(), Bound::AtMost(1.0), "LSB");
+        let reference = Check::new(
+            self.id("exact-reference"),
+            self.reference.largest.into(),
+            Bound::AtMost(1.0),
+            "LSB",
+        );
         [(host, &self.host), (reference, &self.reference)]
     }
 
@@ -218,8 +270,16 @@ impl Tally {
     pub fn checks(&self) -> Vec<(Check, Option<&Differences>)> {
         let mut checks = Vec::new();
         if self.route == Route::Codec {
-            let finite = Check::new(self.id("finite"), self.non_finite as f64, Bound::AtMost(0.0), "NaN or infinite");
-            checks.push((finite.on_failure(|| self.first_non_finite.clone().unwrap_or_default()), None));
+            let finite = Check::new(
+                self.id("finite"),
+                self.non_finite as f64,
+                Bound::AtMost(0.0),
+                "NaN or infinite",
+            );
+            checks.push((
+                finite.on_failure(|| self.first_non_finite.clone().unwrap_or_default()),
+                None,
+            ));
         }
         let limited: u64 = self.cases.iter().map(|case| case.limited_samples).sum();
         let engaged = Check::new(self.id("engaged"), limited as f64, Bound::AtLeast(1.0), "samples limited").on_failure(|| {
@@ -228,19 +288,41 @@ impl Tally {
         });
         checks.push((engaged, None));
         let Some(peak) = self.cases.iter().map(|case| case.pcm_peak).max() else {
-            let ids = ["exact-host", "exact-reference", "ceiling", "transparent"].map(|check| self.id(check));
-            checks.extend(ids.map(|id| (Check::skipped(id, "there was no finite raw audio to compare"), None)));
+            let ids = ["exact-host", "exact-reference", "ceiling", "transparent"]
+                .map(|check| self.id(check));
+            checks.extend(ids.map(|id| {
+                (
+                    Check::skipped(id, "there was no finite raw audio to compare"),
+                    None,
+                )
+            }));
             return checks;
         };
-        checks.extend(self.exact_checks().map(|(check, differences)| (check, Some(differences))));
+        checks.extend(
+            self.exact_checks()
+                .map(|(check, differences)| (check, Some(differences))),
+        );
         checks.push((
-            Check::new(self.id("ceiling"), peak.into(), Bound::AtMost(self.pcm_ceiling().into()), "peak"),
+            Check::new(
+                self.id("ceiling"),
+                peak.into(),
+                Bound::AtMost(self.pcm_ceiling().into()),
+                "peak",
+            ),
             Some(&self.ceiling),
         ));
         checks.push(match self.quiet_samples {
-            0 => (Check::skipped(self.id("transparent"), "every sample was near an overshoot"), None),
+            0 => (
+                Check::skipped(self.id("transparent"), "every sample was near an overshoot"),
+                None,
+            ),
             _ => (
-                Check::new(self.id("transparent"), self.quiet.count as f64, Bound::AtMost(0.0), "samples differ"),
+                Check::new(
+                    self.id("transparent"),
+                    self.quiet.count as f64,
+                    Bound::AtMost(0.0),
+                    "samples differ",
+                ),
                 Some(&self.quiet),
             ),
         });
@@ -250,16 +332,30 @@ impl Tally {
 
 pub fn check_id(group: &str, check: &str, profile: Option<usize>) -> String {
     let profile = profile.map_or(String::new(), |profile| format!("profile-{profile}"));
-    [group, check, &profile].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+    [group, check, &profile]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// For each block, whether no overshoot lies within the limiter's margin of it.
 fn quiet_blocks(call: &Observed, params: &LimiterParams) -> Vec<bool> {
-    let overshoots = |block: &[f32]| block.iter().any(|sample| sample.abs() > params.ceiling.linear());
-    let loud: Vec<bool> = call.raw.chunks(BLOCK * call.channels).map(overshoots).collect();
+    let overshoots = |block: &[f32]| {
+        block
+            .iter()
+            .any(|sample| sample.abs() > params.ceiling.linear())
+    };
+    let loud: Vec<bool> = call
+        .raw
+        .chunks(BLOCK * call.channels)
+        .map(overshoots)
+        .collect();
     let margin = params.margin() / BLOCK;
     (0..loud.len())
-        .map(|block| !loud[block.saturating_sub(margin)..loud.len().min(block + margin + 1)].contains(&true))
+        .map(|block| {
+            !loud[block.saturating_sub(margin)..loud.len().min(block + margin + 1)].contains(&true)
+        })
         .collect()
 }
 
@@ -268,18 +364,31 @@ fn trace(call: &Observed, block_gains: &[f32], exact: &[f64], rate: u32) -> Trac
     let blocks = gains.len().div_ceil(TRACE_STEPS).max(1);
     let samples = blocks * BLOCK * call.channels;
     let tidy = |value: f64| ((value * 1000.0).round() / 1000.0) as f32;
-    let lowest = |gains: &[f32]| f64::from(gains.iter().copied().fold(1.0, f32::min)).max(audio::from_decibels(-400.0));
+    let lowest = |gains: &[f32]| {
+        f64::from(gains.iter().copied().fold(1.0, f32::min)).max(audio::from_decibels(-400.0))
+    };
     let largest_error = |(pcm, exact): (&[i32], &[f64])| {
         pcm.iter()
             .zip(exact)
-            .map(|(&pcm, exact)| (f64::from(pcm) - exact.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)).abs())
+            .map(|(&pcm, exact)| {
+                (f64::from(pcm) - exact.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)).abs()
+            })
             .fold(0.0, f64::max)
     };
     Trace {
         case: call.case.into(),
         start_seconds: call.first_frame as f64 / f64::from(rate),
         step_seconds: (blocks * BLOCK) as f64 / f64::from(rate),
-        gain_db: gains.chunks(blocks).map(|gains| tidy(power_to_decibels(lowest(gains).powi(2)))).collect(),
-        error_lsb: call.pcm.chunks(samples).zip(exact.chunks(samples)).map(largest_error).map(tidy).collect(),
+        gain_db: gains
+            .chunks(blocks)
+            .map(|gains| tidy(power_to_decibels(lowest(gains).powi(2))))
+            .collect(),
+        error_lsb: call
+            .pcm
+            .chunks(samples)
+            .zip(exact.chunks(samples))
+            .map(largest_error)
+            .map(tidy)
+            .collect(),
     }
 }

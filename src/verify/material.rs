@@ -2,13 +2,13 @@
 
 use super::signals;
 use super::suite::{self, Case, Level, Route};
+use crate::artifacts::Codec;
 use crate::audio::{self, Conversion, Format, Reader};
+use crate::backend::{Tensors, arrays};
+use crate::codec::{Chunking, Sequence, latent_file};
 use crate::files::{self, Spool};
 use crate::limiter::LimiterParams;
-use crate::onnx::DataType;
-use crate::runtime::codec::{Chunking, Codec, rows_of};
-use crate::runtime::{Tensors, npy};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -26,6 +26,7 @@ pub struct Selection {
     pub latents: Vec<PathBuf>,
     pub inputs: Vec<PathBuf>,
     pub conversion: Conversion,
+    pub chunking: Chunking,
     /// If not empty, only the cases of these names.
     pub only: Vec<String>,
     /// None for each of an engine's profiles.
@@ -35,11 +36,17 @@ pub struct Selection {
 impl Selection {
     /// With these inputs, unless it names its own.
     pub fn or_inputs(self, inputs: Vec<PathBuf>) -> Self {
-        if self.inputs.is_empty() { Self { inputs, ..self } } else { self }
+        if self.inputs.is_empty() {
+            Self { inputs, ..self }
+        } else {
+            self
+        }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.suite_files, &self.wavs, &self.latents, &self.inputs].into_iter().flatten()
+        [&self.suite_files, &self.wavs, &self.latents, &self.inputs]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -47,7 +54,7 @@ impl Selection {
 pub enum Source {
     Generated { case: Box<Case>, latents: usize },
     Audio(Rc<Spool>),
-    Latent(Rc<Spool>),
+    Latent(Rc<dyn Sequence>),
     Inputs(Rc<Tensors>),
 }
 
@@ -72,9 +79,10 @@ impl Signal {
     /// The signal as audio, unless it is a decoder's input.
     pub fn audio(&self, codec: &Codec, params: &LimiterParams) -> Result<Option<Rc<Spool>>> {
         Ok(match &self.source {
-            Source::Generated { case, latents } => {
-                Some(Rc::new(Spool::holding(codec.channels, &signals::generate(case, *latents, codec, params)?)?))
-            }
+            Source::Generated { case, latents } => Some(Rc::new(Spool::holding(
+                codec.channels,
+                &signals::generate(case, *latents, codec, params)?,
+            )?)),
             Source::Audio(spool) => Some(spool.clone()),
             Source::Latent(_) | Source::Inputs(_) => None,
         })
@@ -82,28 +90,50 @@ impl Signal {
 }
 
 impl Material {
-    pub fn load(selection: &Selection, format: Format) -> Result<Self> {
-        let mut material = Self { selection: selection.clone(), signals: Vec::new(), notes: Vec::new() };
+    pub fn load(selection: &Selection, codec: &Codec, rate: u32) -> Result<Self> {
+        let format = Format {
+            rate,
+            channels: codec.channels,
+        };
+        let mut material = Self {
+            selection: selection.clone(),
+            signals: Vec::new(),
+            notes: Vec::new(),
+        };
         for path in &selection.wavs {
             let source = material.read_audio(path, format, 0.0)?;
             material.add(files::name_of(path), &[Route::Codec], source);
         }
         for path in &selection.latents {
-            let latent = read_latent(path).with_context(|| format!("cannot use {} as a latent", path.display()))?;
-            material.add(files::name_of(path), &[Route::Codec], Source::Latent(Rc::new(latent)));
+            for latent in latent_file::open(path, codec, None)? {
+                material.add(
+                    files::name_of(path),
+                    &[Route::Codec],
+                    Source::Latent(Rc::new(latent)),
+                );
+            }
         }
         for path in &selection.inputs {
-            material.add(files::name_of(path), &[Route::Codec], Source::Inputs(Rc::new(npy::load(path)?)));
+            material.add(
+                files::name_of(path),
+                &[Route::Codec],
+                Source::Inputs(Rc::new(arrays::load(path)?)),
+            );
         }
         // The user's own input replaces the built-in signals on the way through the codec.
         let mut cases = suite::built_in()?;
         if !material.signals.is_empty() {
-            cases.iter_mut().for_each(|case| case.routes.retain(|&route| route == Route::Tail));
+            cases
+                .iter_mut()
+                .for_each(|case| case.routes.retain(|&route| route == Route::Tail));
         }
         for path in &selection.suite_files {
             cases.extend(suite::load(path)?);
         }
-        for case in cases.iter().filter(|case| case.suite <= selection.level && !case.routes.is_empty()) {
+        for case in cases
+            .iter()
+            .filter(|case| case.suite <= selection.level && !case.routes.is_empty())
+        {
             if let Some(path) = &case.file {
                 let source = material.read_audio(path, format, case.gain_db)?;
                 material.add(case.name.clone(), &case.routes, source);
@@ -113,7 +143,10 @@ impl Material {
                 material.add(
                     format!("{}/{latents}", case.name),
                     &case.routes,
-                    Source::Generated { case: Box::new(case.clone()), latents },
+                    Source::Generated {
+                        case: Box::new(case.clone()),
+                        latents,
+                    },
                 );
             }
         }
@@ -122,22 +155,33 @@ impl Material {
     }
 
     /// Refuses what could not be run on a codec, so that it is known before anything is built.
-    pub fn check_usable(&self, codec: &Codec, chunking: Chunking, has_encoder: bool) -> Result<()> {
-        let random = self.random_latents().filter(|_| self.uses_random_latents(has_encoder)).map(|(name, _)| name);
-        let names: Vec<String> = self.signals.iter().map(|signal| signal.name.clone()).chain(random).collect();
+    pub fn check_usable(&self, has_encoder: bool) -> Result<()> {
+        let random = self
+            .random_latents()
+            .filter(|_| self.uses_random_latents(has_encoder))
+            .map(|(name, _)| name);
+        let names: Vec<String> = self
+            .signals
+            .iter()
+            .map(|signal| signal.name.clone())
+            .chain(random)
+            .collect();
         for wanted in &self.selection.only {
-            ensure!(names.iter().any(|name| is_named(name, wanted)), "--case {wanted:?} matches no case");
+            ensure!(
+                names.iter().any(|name| is_named(name, wanted)),
+                "--case {wanted:?} matches no case"
+            );
         }
-        for Signal { name, routes, source } in self.on(Route::Codec) {
-            let latents = match source {
-                Source::Audio(audio) if has_encoder => audio.rows().div_ceil(codec.samples_per_latent),
-                Source::Audio(_) if !routes.contains(&Route::Tail) => {
-                    bail!("{name:?} needs an encoder to go through the codec; pass --encoder, or give a --latent")
-                }
-                Source::Latent(latent) => latent.rows(),
-                _ => continue,
-            };
-            codec.decoder_windows(latents, chunking).with_context(|| format!("cannot use {name:?}"))?;
+        for Signal {
+            name,
+            routes,
+            source,
+        } in self.on(Route::Codec)
+        {
+            ensure!(
+                has_encoder || !matches!(source, Source::Audio(_)) || routes.contains(&Route::Tail),
+                "{name:?} needs an encoder to go through the codec; pass --encoder, or give a --latent"
+            );
         }
         Ok(())
     }
@@ -148,21 +192,37 @@ impl Material {
 
     /// Their names and lengths.
     pub fn random_latents(&self) -> impl Iterator<Item = (String, usize)> {
-        let nightly = NIGHTLY_LENGTHS.into_iter().filter(|_| self.selection.level == Level::Nightly);
-        QUICK_LENGTHS.into_iter().chain(nightly).map(|length| (format!("random-latent/{length}"), length))
+        let nightly = NIGHTLY_LENGTHS
+            .into_iter()
+            .filter(|_| self.selection.level == Level::Nightly);
+        QUICK_LENGTHS
+            .into_iter()
+            .chain(nightly)
+            .map(|length| (format!("random-latent/{length}"), length))
     }
 
     /// Whether `--case` lets a signal run.
     pub fn selects(&self, name: &str) -> bool {
-        self.selection.only.is_empty() || self.selection.only.iter().any(|wanted| is_named(name, wanted))
+        self.selection.only.is_empty()
+            || self
+                .selection
+                .only
+                .iter()
+                .any(|wanted| is_named(name, wanted))
     }
 
     pub fn on(&self, route: Route) -> impl Iterator<Item = &Signal> {
-        self.signals.iter().filter(move |signal| signal.routes.contains(&route) && self.selects(&signal.name))
+        self.signals
+            .iter()
+            .filter(move |signal| signal.routes.contains(&route) && self.selects(&signal.name))
     }
 
     fn add(&mut self, name: String, routes: &[Route], source: Source) {
-        self.signals.push(Signal { name, routes: routes.into(), source });
+        self.signals.push(Signal {
+            name,
+            routes: routes.into(),
+            source,
+        });
     }
 
     fn make_names_unique(&mut self) {
@@ -175,26 +235,24 @@ impl Material {
     }
 
     fn read_audio(&mut self, path: &Path, format: Format, gain_db: f64) -> Result<Source> {
-        let conversion =
-            Conversion { gain_db: self.selection.conversion.gain_db + gain_db, ..self.selection.conversion };
+        let conversion = Conversion {
+            gain_db: self.selection.conversion.gain_db + gain_db,
+            ..self.selection.conversion
+        };
         let (spool, notes) = audio::spool_for_codec(Reader::open(path)?, format, conversion)?;
-        self.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", files::name_of(path))));
+        self.notes.extend(
+            notes
+                .into_iter()
+                .map(|note| format!("{}: {note}", files::name_of(path))),
+        );
         Ok(Source::Audio(Rc::new(spool)))
     }
 }
 
 /// A name without a length stands for every length.
 fn is_named(signal: &str, wanted: &str) -> bool {
-    wanted == signal || signal.rsplit_once('/').is_some_and(|(case, _)| wanted == case)
-}
-
-fn read_latent(path: &Path) -> Result<Spool> {
-    let mut arrays = npy::load(path)?;
-    let names = format!("{:?}", arrays.keys());
-    let lone = arrays.len() == 1;
-    let array = arrays.remove("latent").or_else(|| arrays.into_values().next().filter(|_| lone));
-    let array = array.with_context(|| format!("expected one array, or one named \"latent\", found {names}"))?;
-    let rows = rows_of(array.converted(DataType::F32)?)?;
-    ensure!(rows.iter().all(|value| value.is_finite()), "it holds NaN or infinity");
-    Spool::holding(rows.ncols(), &rows.into_raw_vec_and_offset().0)
+    wanted == signal
+        || signal
+            .rsplit_once('/')
+            .is_some_and(|(case, _)| wanted == case)
 }

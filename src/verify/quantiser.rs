@@ -1,11 +1,12 @@
 //! Measures truncation, rounding and dither, from what the tail's two forms emit where they can run.
 
-use super::measure::Distance;
 use super::tail::Tail;
+use crate::audio::distance::Distance;
+use crate::audio::finite;
 use crate::audio::quantise::{FULL_SCALE, Rounding, Tpdf};
 use crate::audio::{from_decibels, power_to_decibels, spectrum};
 use crate::limiter::LimiterParams;
-use crate::report::{Bound, Check, Quantisers, Study, StudyLevel, finite};
+use crate::report::{Bound, Check, QuantiserError, Quantisers, Study, StudyLevel};
 use anyhow::Result;
 use std::f64::consts::{PI, TAU};
 
@@ -14,7 +15,9 @@ const FORMS: [Rounding; 2] = [Rounding::Truncate, Rounding::Nearest];
 /// A prime number of cycles in a power of two of frames: no leakage, and no phase comes twice.
 const TONE_FRAMES: usize = 1 << 15;
 const TONE_CYCLES: usize = 743;
-const LEVELS_DB: [f64; 10] = [-1.0, -10.0, -20.0, -30.0, -40.0, -50.0, -60.0, -70.0, -80.0, -90.0];
+const LEVELS_DB: [f64; 10] = [
+    -1.0, -10.0, -20.0, -30.0, -40.0, -50.0, -60.0, -70.0, -80.0, -90.0,
+];
 const SPECTRUM_LEVEL_DB: f64 = -60.0;
 const SPECTRUM_BANDS: usize = 128;
 
@@ -26,31 +29,56 @@ pub struct Forms {
 
 impl Forms {
     pub fn open(mut open: impl FnMut(Rounding) -> Result<Tail>) -> Result<Self> {
-        Ok(Self { tails: [open(FORMS[0])?, open(FORMS[1])?], errors: Default::default() })
+        Ok(Self {
+            tails: [open(FORMS[0])?, open(FORMS[1])?],
+            errors: Default::default(),
+        })
     }
 
     /// `exact` is the float64 reference for `raw`.
     pub fn add(&mut self, raw: &[f32], exact: &[f64]) -> Result<()> {
         for (tail, error) in self.tails.iter_mut().zip(&mut self.errors) {
-            error.add(
-                exact.iter().map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)),
-                tail.run_in_any_profile(raw)?,
-            );
+            let steps = exact
+                .iter()
+                .map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE));
+            error.add(steps, tail.run_in_any_profile(raw)?.unwrap_or_default());
         }
         Ok(())
     }
 
     pub fn figures(&self) -> Option<Quantisers> {
-        let [truncate, nearest] = self.errors.map(|error| error.as_quantiser_error());
-        Some(Quantisers { samples: self.errors[0].count, truncate, nearest }).filter(|figures| figures.samples > 0)
+        let [truncate, nearest] = self.errors.map(quantiser_error);
+        Some(Quantisers {
+            samples: self.errors[0].count,
+            truncate,
+            nearest,
+        })
+        .filter(|figures| figures.samples > 0)
+    }
+}
+
+fn quantiser_error(distance: Distance) -> QuantiserError {
+    QuantiserError {
+        error_to_signal_db: finite(distance.error_to_signal_db()),
+        dc_lsb: distance.mean_error(),
     }
 }
 
 /// Theory gives 6.02 dB on busy material and less on steady, but rounding is never the worse.
 pub fn check(figures: Option<&Quantisers>, why_missing: &str) -> Check {
-    match figures.map(|figures| figures.truncate.error_to_signal_db.zip(figures.nearest.error_to_signal_db)) {
-        Some(Some((truncate, nearest))) => Check::new(CHECK, truncate - nearest, Bound::AtLeast(0.0), "dB"),
-        Some(None) => Check::skipped(CHECK, "the audio is silent, or lies exactly on the PCM steps"),
+    match figures.map(|figures| {
+        figures
+            .truncate
+            .error_to_signal_db
+            .zip(figures.nearest.error_to_signal_db)
+    }) {
+        Some(Some((truncate, nearest))) => {
+            Check::new(CHECK, truncate - nearest, Bound::AtLeast(0.0), "dB")
+        }
+        Some(None) => Check::skipped(
+            CHECK,
+            "the audio is silent, or lies exactly on the PCM steps",
+        ),
         None => Check::skipped(CHECK, why_missing),
     }
 }
@@ -58,24 +86,48 @@ pub fn check(figures: Option<&Quantisers>, why_missing: &str) -> Check {
 /// The three quantisers on a tone under the ceiling. No tail dithers, so that one runs on the host.
 pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Vec<Study>> {
     let rate = f64::from(params.sample_rate());
-    let levels: Vec<f64> =
-        LEVELS_DB.into_iter().filter(|&level| from_decibels(level) < params.ceiling.linear().into()).collect();
+    let levels: Vec<f64> = LEVELS_DB
+        .into_iter()
+        .filter(|&level| from_decibels(level) < params.ceiling.linear().into())
+        .collect();
     let mut studies = Vec::new();
     // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no distortion.
-    for (form, (name, error_power, in_phase)) in
-        [("truncate", 1.0 / 3.0, 2.0 / (PI * PI)), ("nearest", 1.0 / 12.0, 0.0)].into_iter().enumerate()
+    for (form, (name, error_power, in_phase)) in [
+        ("truncate", 1.0 / 3.0, 2.0 / (PI * PI)),
+        ("nearest", 1.0 / 12.0, 0.0),
+    ]
+    .into_iter()
+    .enumerate()
     {
         let mut tail = forms.as_mut().map(|forms| &mut forms.tails[form]);
         let measured_on = if tail.is_some() { "tail" } else { "host" };
         let quantise = |tone: &[f32]| match &mut tail {
-            Some(tail) => Ok(tail.run_mono(tone)?.into_iter().map(f64::from).collect()),
-            None => Ok(tone.iter().map(|&sample| FORMS[form].quantise(sample).into()).collect()),
+            Some(tail) => Ok(tail
+                .run_quiet_mono(tone)?
+                .into_iter()
+                .map(f64::from)
+                .collect()),
+            None => Ok(tone
+                .iter()
+                .map(|&sample| FORMS[form].quantise(sample).into())
+                .collect()),
         };
-        studies.push(sweep(name, measured_on, &levels, rate, [error_power, error_power - in_phase], quantise)?);
+        studies.push(sweep(
+            name,
+            measured_on,
+            &levels,
+            rate,
+            [error_power, error_power - in_phase],
+            quantise,
+        )?);
     }
     let mut dither = Tpdf::default();
-    let dithered =
-        |tone: &[f32]| Ok(tone.iter().map(|&sample| dither.round(f64::from(sample) * f64::from(FULL_SCALE))).collect());
+    let dithered = |tone: &[f32]| {
+        Ok(tone
+            .iter()
+            .map(|&sample| dither.round(f64::from(sample) * f64::from(FULL_SCALE)))
+            .collect())
+    };
     studies.push(sweep("tpdf", "host", &levels, rate, [0.25; 2], dithered)?);
     Ok(studies)
 }
@@ -97,31 +149,47 @@ fn sweep(
     let full_scale_power = f64::from(FULL_SCALE).powi(2) / 2.0;
     for &level_db in levels {
         let phase = |frame: usize| TAU * (frame * TONE_CYCLES) as f64 / TONE_FRAMES as f64;
-        let tone: Vec<f32> =
-            (0..TONE_FRAMES).map(|frame| (from_decibels(level_db) * phase(frame).sin()) as f32).collect();
-        let steps: Vec<f64> = tone.iter().map(|&sample| f64::from(sample) * f64::from(FULL_SCALE)).collect();
+        let tone: Vec<f32> = (0..TONE_FRAMES)
+            .map(|frame| (from_decibels(level_db) * phase(frame).sin()) as f32)
+            .collect();
+        let steps: Vec<f64> = tone
+            .iter()
+            .map(|&sample| f64::from(sample) * f64::from(FULL_SCALE))
+            .collect();
         let quantised = quantise(&tone)?;
         let mut bins = spectrum::power(&quantised);
         let fundamental = std::mem::take(&mut bins[TONE_CYCLES]);
         let relative = |power: f64| power_to_decibels(power / full_scale_power) - level_db;
         study.levels.push(StudyLevel {
             level_db,
-            error: Distance::between(&steps, &quantised).as_quantiser_error(),
+            error: quantiser_error(Distance::between(&steps, &quantised)),
             theory_error_to_signal_db: relative(error_power),
-            thd_n_db: finite(power_to_decibels(bins[1..].iter().sum::<f64>() / fundamental)),
+            thd_n_db: finite(power_to_decibels(
+                bins[1..].iter().sum::<f64>() / fundamental,
+            )),
             theory_thd_n_db: relative(distortion_power),
         });
         if level_db == SPECTRUM_LEVEL_DB {
-            let error: Vec<f64> = quantised.iter().zip(&steps).map(|(quantised, steps)| quantised - steps).collect();
+            let error: Vec<f64> = quantised
+                .iter()
+                .zip(&steps)
+                .map(|(quantised, steps)| quantised - steps)
+                .collect();
             let width = TONE_FRAMES / 2 / SPECTRUM_BANDS;
             let band = |(band, bins): (usize, &[f64])| {
-                let level = power_to_decibels(bins.iter().copied().fold(1e-20, f64::max) / full_scale_power);
+                let level = power_to_decibels(
+                    bins.iter().copied().fold(1e-20, f64::max) / full_scale_power,
+                );
                 [
                     ((band as f64 + 0.5) * width as f64 * rate / TONE_FRAMES as f64).round(),
                     (level * 10.0).round() / 10.0,
                 ]
             };
-            study.error_spectrum = spectrum::power(&error)[1..].chunks(width).enumerate().map(band).collect();
+            study.error_spectrum = spectrum::power(&error)[1..]
+                .chunks(width)
+                .enumerate()
+                .map(band)
+                .collect();
         }
     }
     Ok(study)

@@ -1,10 +1,11 @@
 //! Generates a suite's signals, the same on every run.
 
 use super::suite::{Case, Kind, Landmark, Position};
+use crate::artifacts::{Codec, MOST_LATENTS};
 use crate::audio::from_decibels;
 use crate::audio::quantise::FULL_SCALE;
+use crate::codec::windows;
 use crate::limiter::LimiterParams;
-use crate::runtime::codec::{Chunking, Codec, MOST_LATENTS};
 use anyhow::{Result, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -16,18 +17,28 @@ const FLOOR_HZ: f64 = 440.0;
 /// A Gaussian's peak is taken to be this many deviations.
 const NOISE_CREST: f64 = 4.0;
 
-pub fn gaussian(count: usize, seed: u64) -> Vec<f32> {
-    ChaCha8Rng::seed_from_u64(seed).sample_iter(StandardNormal).take(count).collect()
-}
-
 /// Interleaved audio of the given length.
-pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterParams) -> Result<Vec<f32>> {
+pub fn generate(
+    case: &Case,
+    latents: usize,
+    codec: &Codec,
+    params: &LimiterParams,
+) -> Result<Vec<f32>> {
     let latents = holding_a_burst(case, latents, codec);
-    let (frames, channels, rate) =
-        (latents * codec.samples_per_latent, codec.channels, f64::from(params.sample_rate()));
-    let ceiling = if params.ceiling.is_off() { 1.0 } else { f64::from(params.ceiling.linear()) };
-    let peak =
-        case.peak.unwrap_or(ceiling * from_decibels(case.ceiling_db.unwrap_or(6.0))) * from_decibels(case.gain_db);
+    let (frames, channels, rate) = (
+        latents * codec.samples_per_latent,
+        codec.channels,
+        f64::from(params.sample_rate()),
+    );
+    let ceiling = if params.ceiling.is_off() {
+        1.0
+    } else {
+        f64::from(params.ceiling.linear())
+    };
+    let peak = case
+        .peak
+        .unwrap_or(ceiling * from_decibels(case.ceiling_db.unwrap_or(6.0)))
+        * from_decibels(case.gain_db);
     let (from_hz, seconds) = (case.hz.unwrap_or(TONE_HZ), frames as f64 / rate);
     let growth = (case.to_hz.unwrap_or(rate / 2.0) / from_hz).ln() / seconds;
     let bursts = burst_frames(case, latents, codec)?;
@@ -38,18 +49,22 @@ pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterPara
         let (time, turn) = (frame as f64 / rate, channel as f64 / 4.0);
         let wave = |cycles: f64| (TAU * (cycles + turn)).sin();
         let floor = || case.floor * ceiling * wave(FLOOR_HZ * time);
-        if case.channel.is_some_and(|only| only.min(channels - 1) != channel) {
+        if case
+            .channel
+            .is_some_and(|only| only.min(channels - 1) != channel)
+        {
             return floor() as f32;
         }
         (match case.signal {
             Kind::Silence | Kind::File => 0.0,
             Kind::Dc => peak,
             Kind::Square => peak.copysign(wave(from_hz * time)),
-            Kind::Sweep if growth != 0.0 => peak * wave(from_hz * (growth * time).exp_m1() / growth),
-            Kind::Tone | Kind::Sweep => peak * wave(from_hz * time),
-            Kind::Noise => {
-                (peak * random.sample::<f64, _>(StandardNormal) / NOISE_CREST).clamp(-peak.abs(), peak.abs())
+            Kind::Sweep if growth != 0.0 => {
+                peak * wave(from_hz * (growth * time).exp_m1() / growth)
             }
+            Kind::Tone | Kind::Sweep => peak * wave(from_hz * time),
+            Kind::Noise => (peak * random.sample::<f64, _>(StandardNormal) / NOISE_CREST)
+                .clamp(-peak.abs(), peak.abs()),
             Kind::Burst if bursts.binary_search(&frame).is_ok() => {
                 peak * if frame.is_multiple_of(2) { 1.0 } else { -1.0 }
             }
@@ -58,7 +73,9 @@ pub fn generate(case: &Case, latents: usize, codec: &Codec, params: &LimiterPara
             Kind::Ties => tie(&mut random, ceiling.min(1.0)).into(),
         }) as f32
     };
-    Ok((0..frames * channels).map(|at| sample(at / channels, at % channels)).collect())
+    Ok((0..frames * channels)
+        .map(|at| sample(at / channels, at % channels))
+        .collect())
 }
 
 /// A codec with short latents needs more of them to reach a burst's place.
@@ -67,20 +84,31 @@ fn holding_a_burst(case: &Case, latents: usize, codec: &Codec) -> usize {
         Position::Frame(frame) => (frame / codec.samples_per_latent).saturating_add(1),
         Position::Named(_) => 1,
     };
-    case.at.iter().map(needed).min().unwrap_or(1).min(MOST_LATENTS).max(latents)
+    case.at
+        .iter()
+        .map(needed)
+        .min()
+        .unwrap_or(1)
+        .min(MOST_LATENTS)
+        .max(latents)
 }
 
 /// In ascending order. A seam gets a burst on each side of the cut and at each window's edges.
 fn burst_frames(case: &Case, latents: usize, codec: &Codec) -> Result<Vec<usize>> {
-    let (step, last) = (codec.samples_per_latent, latents * codec.samples_per_latent - 1);
+    let (step, last) = (
+        codec.samples_per_latent,
+        latents * codec.samples_per_latent - 1,
+    );
     let mut frames = Vec::new();
     for position in &case.at {
         match position {
             Position::Frame(frame) => frames.push(*frame),
             Position::Named(Landmark::Last) => frames.push(last),
             Position::Named(Landmark::Seams) => {
-                let windows = codec.decoder_windows(latents, Chunking::Windows)?;
-                let edges = windows.iter().flat_map(|window| [window.span.start, window.keep.end, window.span.end]);
+                let windows = windows::plan(latents, 1, codec.window, codec.decoder_overlap);
+                let edges = windows
+                    .iter()
+                    .flat_map(|window| [window.span.start, window.keep.end, window.span.end]);
                 frames.extend(
                     edges
                         .flat_map(|latent| [(latent * step).saturating_sub(1), latent * step])

@@ -1,14 +1,14 @@
 //! Suites of test signals: the embedded one, and the user's own.
 
-use crate::runtime::codec::MOST_LATENTS;
-use crate::{files, report};
+use crate::artifacts::MOST_LATENTS;
+use crate::files;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     #[default]
@@ -112,15 +112,21 @@ pub fn built_in() -> Result<Vec<Case>> {
 
 /// Audio files are found relative to the suite.
 pub fn load(path: &Path) -> Result<Vec<Case>> {
-    let mut cases =
-        parse(&files::read_text(path)?).with_context(|| format!("cannot read {} as a suite", path.display()))?;
-    cases.iter_mut().filter_map(|case| case.file.as_mut()).for_each(|file| *file = files::folder_of(path).join(&file));
+    let mut cases = parse(&files::read_text(path)?)
+        .with_context(|| format!("cannot read {} as a suite", path.display()))?;
+    cases
+        .iter_mut()
+        .filter_map(|case| case.file.as_mut())
+        .for_each(|file| *file = files::folder_of(path).join(&file));
     Ok(cases)
 }
 
 fn parse(text: &str) -> Result<Vec<Case>> {
-    let cases = report::parse_toml::<Suite>(text, FORMAT)?.case;
-    cases.iter().try_for_each(|case| case.check().with_context(|| format!("case {:?}", case.name)))?;
+    let cases = files::parse_toml::<Suite>(text, FORMAT)?.case;
+    cases.iter().try_for_each(|case| {
+        case.check()
+            .with_context(|| format!("case {:?}", case.name))
+    })?;
     Ok(cases)
 }
 
@@ -131,22 +137,43 @@ impl Case {
             !self.latents.is_empty() && self.latents.iter().all(fits),
             "latents must be lengths from 1 to {MOST_LATENTS}"
         );
-        ensure!(!self.routes.is_empty(), "routes is empty, so it would never run");
-        ensure!(self.peak.is_none() || self.ceiling_db.is_none(), "give peak or ceiling_db, not both");
         ensure!(
-            self.peak.into_iter().chain([self.floor]).all(|level| level.abs() <= 1e6),
+            !self.routes.is_empty(),
+            "routes is empty, so it would never run"
+        );
+        ensure!(
+            self.peak.is_none() || self.ceiling_db.is_none(),
+            "give peak or ceiling_db, not both"
+        );
+        ensure!(
+            self.peak
+                .into_iter()
+                .chain([self.floor])
+                .all(|level| level.abs() <= 1e6),
             "peak and floor must be within ±1e6"
         );
         ensure!(
-            self.ceiling_db.into_iter().chain([self.gain_db]).all(|level| level.abs() <= 120.0),
+            self.ceiling_db
+                .into_iter()
+                .chain([self.gain_db])
+                .all(|level| level.abs() <= 120.0),
             "levels must be within ±120 dB"
         );
         ensure!(
-            self.hz.into_iter().chain(self.to_hz).all(|hertz| hertz > 0.0 && hertz <= 1e6),
+            self.hz
+                .into_iter()
+                .chain(self.to_hz)
+                .all(|hertz| hertz > 0.0 && hertz <= 1e6),
             "hz and to_hz must be above 0 and at most 1e6"
         );
-        ensure!((self.signal == Kind::File) == self.file.is_some(), "signal = \"file\" and the key file go together");
-        ensure!((self.signal == Kind::Burst) != self.at.is_empty(), "signal = \"burst\" and the key at go together");
+        ensure!(
+            (self.signal == Kind::File) == self.file.is_some(),
+            "signal = \"file\" and the key file go together"
+        );
+        ensure!(
+            (self.signal == Kind::Burst) != self.at.is_empty(),
+            "signal = \"burst\" and the key at go together"
+        );
         Ok(())
     }
 }

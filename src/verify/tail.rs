@@ -3,31 +3,53 @@
 //! An impulse on a block edge never survives an autoencoder, so only this route can place one.
 
 use super::exactness::{Observed, Tally};
+use super::job::Job;
 use super::suite::Route;
-use super::{Verifier, with_ceiling};
-use crate::executor::Sizing;
-use crate::limiter::Ceiling;
+use crate::artifacts::{Codec, MOST_LATENTS};
+use crate::backend::{Runnable, Sizing, Tensor};
+use crate::codec::{Lane, Session};
 use crate::onnx::Model;
 use crate::passes::cut::TAIL_INPUT;
-use crate::runtime::codec::{Codec, MOST_LATENTS, run_for_first};
-use crate::runtime::{Runner, Tensor, Tensors};
 use anyhow::{Result, ensure};
 
 /// A cut tail, ready to run.
 pub struct Tail {
-    runner: Box<dyn Runner>,
+    session: Session,
     channels: usize,
-    ceiling: Ceiling,
+    lanes: Vec<Lane>,
 }
 
 impl Tail {
-    pub(super) fn open(verifier: &Verifier, model: Model, channels: usize) -> Result<Self> {
-        let Codec { samples_per_latent, window, .. } = verifier.subject.codec;
-        let sizing = Sizing::Frames { narrow: window * samples_per_latent, wide: MOST_LATENTS * samples_per_latent };
+    /// As an engine it has a narrow and a wide profile, and the options that `limited` was built with.
+    pub fn open(job: &Job, limited: &Runnable, model: Model, channels: usize) -> Result<Self> {
+        let Codec {
+            samples_per_latent,
+            window,
+            ..
+        } = job.subject.codec;
+        let sizing = Sizing::Lengths([
+            1,
+            window * samples_per_latent,
+            MOST_LATENTS * samples_per_latent,
+        ]);
+        let only = job.material.selection.profile.map(|profile| profile.min(1));
+        let mut tail = Runnable {
+            options: limited.options.clone(),
+            ..Runnable::of_model(model.clone())
+        };
+        if only == Some(0) && job.backend.runs_engines() {
+            tail.profiles = sizing.profiles(&model.graph)?[..1].to_vec();
+        }
+        let session = Session::open(job.backend, &tail, sizing, job.subject.params.ceiling)?;
+        let lanes = session
+            .lanes()
+            .into_iter()
+            .filter(|lane| lane.is_none() || only.is_none() || *lane == only)
+            .collect();
         Ok(Self {
-            runner: verifier.executor.open_model(model, sizing)?,
+            session,
             channels,
-            ceiling: verifier.subject.params.ceiling,
+            lanes,
         })
     }
 
@@ -35,48 +57,91 @@ impl Tail {
         [1, audio.len() / self.channels, self.channels]
     }
 
-    fn admits(&self, profile: Option<usize>, audio: &[f32]) -> bool {
-        profile.is_none_or(|profile| self.runner.profiles()[profile].admits(TAIL_INPUT, &self.shape(audio)))
+    fn admits(&self, lane: Lane, audio: &[f32]) -> bool {
+        lane.is_none()
+            || self
+                .session
+                .profiles_in(lane)
+                .iter()
+                .all(|profile| profile.admits(TAIL_INPUT, &self.shape(audio)))
     }
 
-    fn run(&mut self, profile: Option<usize>, audio: &[f32]) -> Result<Vec<i32>> {
-        self.runner.select_profile(profile.unwrap_or(0))?;
+    fn run(&mut self, lane: Lane, audio: &[f32]) -> Result<Vec<i32>> {
         let shape = self.shape(audio);
-        let inputs = Tensors::from([(TAIL_INPUT.into(), Tensor::from_f32(&shape, audio.into())?)]);
-        let pcm = run_for_first(&mut *self.runner, &with_ceiling(inputs, self.ceiling))?;
-        ensure!(pcm.shape() == shape, "the tail turned audio of shape {shape:?} into PCM of shape {:?}", pcm.shape());
+        let pcm = self.session.run_for_first(
+            [(TAIL_INPUT.into(), Tensor::from_f32(&shape, audio.into())?)].into(),
+            lane,
+        )?;
+        ensure!(
+            pcm.shape() == shape,
+            "the tail turned audio of shape {shape:?} into PCM of shape {:?}",
+            pcm.shape()
+        );
         pcm.into_pcm()
     }
 
-    pub fn run_in_any_profile(&mut self, audio: &[f32]) -> Result<Vec<i32>> {
-        let profile = super::profiles_of(&*self.runner).into_iter().find(|&profile| self.admits(profile, audio));
-        self.run(profile.flatten(), audio)
+    /// None if the audio is too long for every profile in use.
+    pub fn run_in_any_profile(&mut self, audio: &[f32]) -> Result<Option<Vec<i32>>> {
+        let lane = self
+            .lanes
+            .iter()
+            .copied()
+            .find(|&lane| self.admits(lane, audio));
+        lane.map(|lane| self.run(lane, audio)).transpose()
     }
 
-    /// Puts one signal on every channel, and returns the first.
-    pub fn run_mono(&mut self, signal: &[f32]) -> Result<Vec<i32>> {
-        let audio: Vec<f32> = signal.iter().flat_map(|&sample| std::iter::repeat_n(sample, self.channels)).collect();
-        Ok(self.run_in_any_profile(&audio)?.into_iter().step_by(self.channels).collect())
+    /// Puts a signal that the limiter leaves alone on every channel, and returns the first.
+    pub fn run_quiet_mono(&mut self, signal: &[f32]) -> Result<Vec<i32>> {
+        let lane = self.lanes[0];
+        let longest = self
+            .session
+            .profiles_in(lane)
+            .first()
+            .and_then(|profile| profile.max.0.get(TAIL_INPUT)?.get(1));
+        let most = longest.map_or(signal.len(), |&frames| frames as usize);
+        let mut pcm = Vec::new();
+        for piece in signal.chunks(most) {
+            let audio: Vec<f32> = piece
+                .iter()
+                .flat_map(|&sample| std::iter::repeat_n(sample, self.channels))
+                .collect();
+            pcm.extend(self.run(lane, &audio)?.into_iter().step_by(self.channels));
+        }
+        Ok(pcm)
     }
 }
 
-pub(super) fn run(verifier: &Verifier, mut tail: Tail) -> Result<Vec<Tally>> {
-    let codec = Codec { channels: tail.channels, ..verifier.subject.codec };
-    let tally = |profile| Tally::new(Route::Tail, profile, verifier.expectation);
-    let mut tallies: Vec<Tally> = super::profiles_of(&*tail.runner).into_iter().map(tally).collect();
-    for signal in verifier.material.on(Route::Tail) {
-        let Some(audio) = signal.audio(&codec, &verifier.subject.params)? else { continue };
+pub fn run(job: &Job, mut tail: Tail) -> Result<Vec<Tally>> {
+    log::info!("running the suite through the tail");
+    let (codec, channels) = (
+        Codec {
+            channels: tail.channels,
+            ..job.subject.codec
+        },
+        tail.channels,
+    );
+    let mut tallies: Vec<Tally> = tail
+        .lanes
+        .iter()
+        .map(|&lane| Tally::new(Route::Tail, lane, job.expectation))
+        .collect();
+    let signals: Vec<_> = job.material.on(Route::Tail).collect();
+    for (done, signal) in signals.iter().enumerate() {
+        crate::progress::step("the tail route", done, signals.len());
+        let Some(audio) = signal.audio(&codec, &job.subject.params)? else {
+            continue;
+        };
         ensure!(
-            audio.width() == codec.channels,
-            "{:?} was read with {} channels, and the decoder has {}",
+            audio.width() == channels,
+            "{:?} was read with {} channels, and the decoder has {channels}",
             signal.name,
-            audio.width(),
-            codec.channels
+            audio.width()
         );
-        log::info!(target: crate::progress::STATUS, "tail route: {}", signal.name);
         // Whole latents, as a decoder would deliver them.
-        let (frames, most) =
-            (audio.rows().next_multiple_of(codec.samples_per_latent), MOST_LATENTS * codec.samples_per_latent);
+        let (frames, most) = (
+            audio.rows().next_multiple_of(codec.samples_per_latent),
+            MOST_LATENTS * codec.samples_per_latent,
+        );
         for first_frame in (0..frames).step_by(most) {
             let raw = audio.read(first_frame..frames.min(first_frame + most))?;
             for tally in &mut tallies {
@@ -85,7 +150,7 @@ pub(super) fn run(verifier: &Verifier, mut tail: Tail) -> Result<Vec<Tally>> {
                     tally.add(&Observed {
                         case: &signal.name,
                         first_frame,
-                        channels: codec.channels,
+                        channels,
                         raw: &raw,
                         pcm: &pcm,
                     });

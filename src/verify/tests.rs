@@ -1,19 +1,43 @@
 use super::exactness::{Expectation, Observed, Tally};
 use super::*;
-use crate::audio::quantise;
+use crate::artifacts::Codec;
+use crate::audio::quantise::{self, Rounding};
+use crate::limiter::LimiterParams;
 use crate::limiter::host::Limiter;
 use crate::testing::*;
 
 fn failures(bit_exact: bool, spoil: impl Fn(&mut [i32])) -> Vec<String> {
-    let (params, raw) = (LimiterParams::default(), signals::gaussian(20_000, 1));
-    let mut pcm = Limiter::new(&params, 2).limit(&raw, |sample| i32::from(quantise::nearest(sample)));
+    let (params, raw) = (LimiterParams::default(), crate::audio::gaussian(20_000, 1));
+    let mut pcm =
+        Limiter::new(&params, 2).limit(&raw, |sample| i32::from(quantise::nearest(sample)));
     spoil(&mut pcm);
-    let mut tally = Tally::new(Route::Codec, Some(1), Expectation { params, rounding: Rounding::Nearest, bit_exact });
-    tally.add(&Observed { case: "case", first_frame: 44_100, channels: 2, raw: &raw, pcm: &pcm });
-    let failed = tally.checks().into_iter().filter(|(check, _)| check.failed());
+    let mut tally = Tally::new(
+        Route::Codec,
+        Some(1),
+        Expectation {
+            params,
+            rounding: Rounding::Nearest,
+            bit_exact,
+        },
+    );
+    tally.add(&Observed {
+        case: "case",
+        first_frame: 44_100,
+        channels: 2,
+        raw: &raw,
+        pcm: &pcm,
+    });
+    let failed = tally
+        .checks()
+        .into_iter()
+        .filter(|(check, _)| check.failed());
     failed
         .map(|(check, differences)| {
-            format!("{} at frame {}", check.id, differences.unwrap().first.as_ref().unwrap().frame)
+            format!(
+                "{} at frame {}",
+                check.id,
+                differences.unwrap().first.as_ref().unwrap().frame
+            )
         })
         .collect()
 }
@@ -21,21 +45,39 @@ fn failures(bit_exact: bool, spoil: impl Fn(&mut [i32])) -> Vec<String> {
 #[test]
 fn one_lsb_in_one_sample_fails_on_the_cpu_and_only_one_percent_passes_elsewhere() {
     assert!(failures(true, |_| {}).is_empty());
-    assert_eq!(failures(true, |pcm| pcm[101] += 1), ["codec.exact-host.profile-1 at frame 44150"]);
+    assert_eq!(
+        failures(true, |pcm| pcm[101] += 1),
+        ["codec.exact-host.profile-1 at frame 44150"]
+    );
     assert!(failures(false, |pcm| pcm[101] += 1).is_empty());
-    assert_eq!(failures(false, |pcm| pcm[101] += 2), ["codec.exact-reference.profile-1 at frame 44150"]);
-    let toward_zero = |pcm: &mut [i32]| pcm[..250].iter_mut().for_each(|sample| *sample -= sample.signum());
-    assert_eq!(failures(false, toward_zero)[0], "codec.exact-host.profile-1 at frame 44100");
+    assert_eq!(
+        failures(false, |pcm| pcm[101] += 2),
+        ["codec.exact-reference.profile-1 at frame 44150"]
+    );
+    let toward_zero = |pcm: &mut [i32]| {
+        pcm[..250]
+            .iter_mut()
+            .for_each(|sample| *sample -= sample.signum())
+    };
+    assert_eq!(
+        failures(false, toward_zero)[0],
+        "codec.exact-host.profile-1 at frame 44100"
+    );
 }
 
 #[test]
 fn an_engine_that_computes_something_else_than_its_graph_fails() {
     let vector = |name| binding(name, crate::onnx::DataType::F32, &[100]);
-    let applying = |op_type| open(&model(17, vec![vector("x")], vector("y"), |patch| patch.op(op_type, &["x"])));
+    let applying = |op_type| {
+        run(
+            &model(17, vec![vector("x")], vector("y"), |patch| {
+                patch.op(op_type, &["x"])
+            }),
+            [("x", noise(&[100], 1))],
+        )
+    };
     let fails = |op_type| {
-        let (mut engine, mut graph, inputs) =
-            (applying(op_type), applying("Identity"), named([("x", noise(&[100], 1))]));
-        behaviour::against_graph(&mut *engine, &mut *graph, "id".into(), &inputs).unwrap().failed()
+        behaviour::against_graph("id".into(), &applying("Identity"), &applying(op_type)).failed()
     };
     assert_eq!(["Identity", "Tanh", "Sqrt"].map(fails), [false, true, true]);
 }
@@ -60,14 +102,33 @@ fn the_signals_are_what_their_names_say() {
             .map(|(at, _)| at)
             .collect::<Vec<_>>()
     };
-    assert!(generate("half-lsb-ties", 1).iter().all(|sample| (sample * 32767.0).fract().abs() == 0.5));
-    assert!(generate("denormals", 1).iter().all(|sample| !sample.is_normal()));
-    assert_eq!(generate("tone-at", 1).into_iter().fold(0.0, f32::max), 0.977);
+    assert!(
+        generate("half-lsb-ties", 1)
+            .iter()
+            .all(|sample| (sample * 32767.0).fract().abs() == 0.5)
+    );
+    assert!(
+        generate("denormals", 1)
+            .iter()
+            .all(|sample| !sample.is_normal())
+    );
     assert_eq!(
-        (loud_frames("burst-at-63", 1), loud_frames("burst-at-last", 2), loud_frames("right-only", 1)),
+        generate("tone-at", 1).into_iter().fold(0.0, f32::max),
+        0.977
+    );
+    assert_eq!(
+        (
+            loud_frames("burst-at-63", 1),
+            loud_frames("burst-at-last", 2),
+            loud_frames("right-only", 1)
+        ),
         (vec![63], vec![8191], vec![])
     );
-    assert!(loud_frames("burst-at-seams", 257).windows(2).any(|pair| pair == [129 * 4096 - 1, 129 * 4096]));
+    assert!(
+        loud_frames("burst-at-seams", 257)
+            .windows(2)
+            .any(|pair| pair == [129 * 4096 - 1, 129 * 4096])
+    );
     assert_eq!(generate("noise", 1), generate("noise", 1));
 }
 
@@ -86,7 +147,8 @@ fn the_quantiser_study_agrees_with_theory() {
             study.quantiser
         );
         assert!(
-            (level.thd_n_db.unwrap() - level.theory_thd_n_db).abs() < 0.5 && level.error.dc_lsb.abs() < 0.02,
+            (level.thd_n_db.unwrap() - level.theory_thd_n_db).abs() < 0.5
+                && level.error.dc_lsb.abs() < 0.02,
             "{}: {level:?}",
             study.quantiser
         );

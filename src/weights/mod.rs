@@ -1,158 +1,17 @@
 //! Weight tiers: what quantising a model's weights does to its audio.
 
-pub mod audio_error;
-pub mod c;
+mod audio_error;
+mod c;
+mod effect;
+mod layers;
 mod pot5;
+mod study;
 #[cfg(test)]
 mod tests;
 mod tiers;
 
+pub use c::Normalisation;
+pub use effect::Effect;
+pub use layers::QuantisedLayer;
+pub use study::{Request, Study};
 pub use tiers::Tier;
-
-use crate::onnx::{Attribute, DataType, Index, Model, Node, Patch, TensorProto, ValueInfo};
-use crate::passes::layer::Layer;
-use crate::passes::{opset, taps};
-use crate::report::finite;
-use anyhow::{Context, Result, ensure};
-use audio_error::Effect;
-use serde::Serialize;
-use std::collections::{HashMap, HashSet};
-use tiers::Quantised;
-
-/// One layer's weights in a tier.
-#[derive(Serialize)]
-pub struct QuantisedLayer {
-    pub name: String,
-    pub operator: String,
-    pub shape: Vec<i64>,
-    /// Zero, like `bytes`, where an earlier layer has the same weights.
-    pub original_bytes: u64,
-    /// With the scales. For pot5 it is the packed size; the graph holds a byte per weight.
-    pub bytes: u64,
-    pub weight_error_db: Option<f64>,
-    /// For pot5, the fourth zeros in a row, which are stored as +1.
-    pub forced_ones: Option<u64>,
-    /// What this layer alone does to the audio.
-    pub audio: Option<Effect>,
-    /// The layer's output tensor, which identifies its node.
-    #[serde(skip)]
-    output: String,
-    #[serde(skip)]
-    weights: Quantised,
-}
-
-/// Quantises the layers whose names match, or all. The limiter's own are never among them.
-pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<QuantisedLayer>> {
-    opset::require_supported(model)?;
-    let index = Index::new(&model.graph);
-    let candidates =
-        model.graph.node.iter().filter(|node| !node.is_in_limiter() && Layer::unquantised(&index, node).is_some());
-    if let [first, rest @ ..] = &left_out(model, &index)[..] {
-        log::warn!(
-            "layers that are transposed convolutions, are quantised already, have weights that cannot be read or stand in a body are left as they are: {} and {} more",
-            first.label(),
-            rest.len()
-        );
-    }
-    let nodes = if patterns.is_empty() {
-        candidates.collect()
-    } else {
-        taps::matching(candidates, patterns)
-            .context("--layers, among the MatMul, Gemm and Conv nodes with constant weights")?
-    };
-    ensure!(!nodes.is_empty(), "the model has no MatMul, Gemm or Conv with constant float weights");
-    let mut counted = HashSet::new();
-    let one = |layer: Layer| {
-        let name = layer.node.display_name();
-        log::info!(target: crate::progress::STATUS, "quantising {name}");
-        let (weights, error) = tier.quantise(&layer).with_context(|| layer.node.label())?;
-        let copies = u64::from(counted.insert(storage_key(&index, &layer)));
-        Ok(QuantisedLayer {
-            name: name.into(),
-            operator: layer.node.op_type().into(),
-            shape: layer.dims().into(),
-            original_bytes: copies
-                * layer.weight.storage().element_type().bytes_for(weights.codes.len() as u64).unwrap_or(0),
-            bytes: copies
-                * (weights.packed.as_ref().map_or(weights.codes.len(), |packed| packed.bytes.len())
-                    + 4 * weights.scales.len()) as u64,
-            weight_error_db: finite(error.error_to_signal_db()),
-            forced_ones: weights.packed.as_ref().map(|packed| packed.forced_ones),
-            audio: None,
-            output: layer.node.output_at(0).into(),
-            weights,
-        })
-    };
-    nodes.into_iter().filter_map(|node| Layer::unquantised(&index, node)).map(one).collect()
-}
-
-type StorageKey = (String, Vec<i64>, usize, String);
-
-/// Equal for layers that read the same weights in one way, and so share their quantised form. An
-/// export that is not folded gives each reader of a tensor a Transpose of its own.
-fn storage_key(index: &Index, layer: &Layer) -> StorageKey {
-    let input = index.source_through(layer.node.input_at(layer.position), &["Identity"]);
-    let transpose = index.producer(input).filter(|node| node.is("Transpose"));
-    let (tensor, order) =
-        transpose.map_or((input, &[][..]), |node| (node.input_at(0), node.ints("perm").unwrap_or(&[-1])));
-    (tensor.into(), order.into(), layer.output_axis, layer.node.op_type().into())
-}
-
-/// The layers with constant weights that cannot be quantised.
-fn left_out<'a>(model: &'a Model, index: &Index<'a>) -> Vec<&'a Node> {
-    let is_layer = |node: &Node| matches!(node.standard_op(), "MatMul" | "Gemm" | "Conv" | "ConvTranspose");
-    let mut varying: HashSet<&str> = index.graph.fed_inputs().into_iter().map(ValueInfo::name).collect();
-    let mut found: Vec<&Node> = model.enclosed_nodes().filter(|node| is_layer(node)).collect();
-    for node in &index.graph.node {
-        if node.is_random() || node.reads().iter().any(|name| varying.contains(name)) {
-            let has_weights = is_layer(node) && !node.is_in_limiter() && !varying.contains(node.input_at(1));
-            found.extend((has_weights && Layer::unquantised(index, node).is_none()).then_some(node));
-            varying.extend(node.outputs());
-        }
-    }
-    found
-}
-
-impl QuantisedLayer {
-    fn find<'a>(&self, index: &Index<'a>) -> Result<Layer<'a>> {
-        index
-            .producer(&self.output)
-            .and_then(|node| Layer::unquantised(index, node))
-            .with_context(|| format!("the layer {:?} is not in the graph", self.name))
-    }
-}
-
-/// The model with these layers' weights behind DequantizeLinear.
-pub fn applied(model: &Model, layers: &[QuantisedLayer]) -> Result<Model> {
-    let mut model = model.clone();
-    if layers.iter().any(|layer| layer.weights.data_type.is_fp8()) {
-        opset::raise(&mut model, opset::FP8)?;
-    }
-    let (index, mut patch) = (Index::new(&model.graph), Patch::new(&model, ""));
-    let mut stored = HashMap::new();
-    for quantised in layers {
-        let layer = quantised.find(&index)?;
-        patch.set_prefix(&format!("{}/", quantised.name));
-        let weights = stored
-            .entry(storage_key(&index, &layer))
-            .or_insert_with(|| dequantised(&mut patch, &layer, &quantised.weights));
-        let mut node = layer.node.clone();
-        node.input[layer.position].clone_from(weights);
-        patch.nodes.push(node);
-    }
-    patch.apply(&mut model)?;
-    Ok(model)
-}
-
-fn dequantised(patch: &mut Patch, layer: &Layer, Quantised { data_type, codes, scales, packed }: &Quantised) -> String {
-    let empty = TensorProto::from_bytes(*data_type, layer.dims(), Vec::new());
-    let codes = patch.constant("codes", TensorProto { raw_data: Some(codes.clone()), ..empty });
-    let scale_dims: &[i64] = if packed.is_some() { &[] } else { &[scales.len() as i64] };
-    let scales = patch.constant("scales", TensorProto::from_f32(scale_dims, scales));
-    let weights =
-        patch.op_with("DequantizeLinear", &[&codes, &scales], [Attribute::int("axis", layer.output_axis as i64)]);
-    match layer.weight.element_type() {
-        DataType::F32 => weights,
-        other => patch.cast(&weights, other),
-    }
-}

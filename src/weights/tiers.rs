@@ -1,15 +1,15 @@
 //! The three quantisers.
 
 use super::pot5;
+use crate::audio::distance::Distance;
 use crate::onnx::DataType;
 use crate::passes::layer::Layer;
-use crate::verify::measure::Distance;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use float8::F8E4M3;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     /// Symmetric, with a scale per output channel
@@ -41,7 +41,10 @@ impl Tier {
     /// Also returns the distance from the original weights to those that the graph will compute with.
     pub fn quantise(self, layer: &Layer) -> Result<(Quantised, Distance)> {
         let weights = layer.weight.values()?;
-        ensure!(weights.iter().all(|&weight| (weight as f32).is_finite()), "its weights hold NaN or infinity");
+        ensure!(
+            weights.iter().all(|&weight| (weight as f32).is_finite()),
+            "its weights hold NaN or infinity"
+        );
         let quantised = match self {
             Self::Int8 => per_channel(layer, &weights, DataType::I8, 127.0, |value| {
                 value.round_ties_even().clamp(-127.0, 127.0) as i8 as u8
@@ -51,8 +54,20 @@ impl Tier {
         };
         let (channel_of, computed_type) = (layer.channel_of(), layer.weight.element_type());
         let restored = quantised.codes.iter().enumerate().map(|(at, &code)| {
-            let value = if self == Self::Fp8 { from_e4m3(code) } else { f32::from(code as i8) };
-            computed_type.cast((value * quantised.scales[if self == Self::Pot5 { 0 } else { channel_of(at) }]).into())
+            let value = if self == Self::Fp8 {
+                from_e4m3(code)
+            } else {
+                f32::from(code as i8)
+            };
+            computed_type.cast(
+                (value
+                    * quantised.scales[if self == Self::Pot5 {
+                        0
+                    } else {
+                        channel_of(at)
+                    }])
+                .into(),
+            )
         });
         let mut distance = Distance::default();
         distance.add(weights, restored);
@@ -60,35 +75,73 @@ impl Tier {
     }
 }
 
-fn per_channel(layer: &Layer, weights: &[f64], data_type: DataType, largest: f64, encode: fn(f64) -> u8) -> Quantised {
+fn per_channel(
+    layer: &Layer,
+    weights: &[f64],
+    data_type: DataType,
+    largest: f64,
+    encode: fn(f64) -> u8,
+) -> Quantised {
     let (channel_of, mut peaks) = (layer.channel_of(), vec![0f64; layer.channels()]);
-    weights.iter().enumerate().for_each(|(at, weight)| peaks[channel_of(at)] = peaks[channel_of(at)].max(weight.abs()));
+    weights
+        .iter()
+        .enumerate()
+        .for_each(|(at, weight)| peaks[channel_of(at)] = peaks[channel_of(at)].max(weight.abs()));
     // TensorRT refuses a scale of zero.
-    let scales: Vec<f32> = peaks.iter().map(|peak| ((peak / largest) as f32).max(f32::MIN_POSITIVE)).collect();
+    let scales: Vec<f32> = peaks
+        .iter()
+        .map(|peak| ((peak / largest) as f32).max(f32::MIN_POSITIVE))
+        .collect();
     let codes = weights
         .iter()
         .enumerate()
         .map(|(at, weight)| encode(weight / f64::from(scales[channel_of(at)])))
         .collect::<Vec<u8>>()
         .into();
-    Quantised { data_type, codes, scales, packed: None }
+    Quantised {
+        data_type,
+        codes,
+        scales,
+        packed: None,
+    }
 }
 
 fn five_levels(layer: &Layer, weights: &[f64]) -> Quantised {
     // The packed form runs output channel by output channel.
     let (channels, per_channel) = (layer.channels(), weights.len() / layer.channels());
-    let inner = layer.dims()[layer.output_axis + 1..].iter().product::<i64>() as usize;
-    let stored_at =
-        |at: usize| (at % per_channel / inner * channels + at / per_channel) * inner + at % per_channel % inner;
-    let ordered: Vec<f32> = (0..weights.len()).map(|at| weights[stored_at(at)] as f32).collect();
-    let stream = if layer.node.is("Conv") { weights.len() } else { per_channel };
+    let inner = layer.dims()[layer.output_axis + 1..]
+        .iter()
+        .product::<i64>() as usize;
+    let stored_at = |at: usize| {
+        (at % per_channel / inner * channels + at / per_channel) * inner + at % per_channel % inner
+    };
+    let ordered: Vec<f32> = (0..weights.len())
+        .map(|at| weights[stored_at(at)] as f32)
+        .collect();
+    let stream = if layer.node.is("Conv") {
+        weights.len()
+    } else {
+        per_channel
+    };
 
     let scale = pot5::best_scale(&ordered, stream);
     let (levels, forced_ones) = pot5::levels(&ordered, stream, scale);
     let mut codes = vec![0; weights.len()];
-    levels.iter().enumerate().for_each(|(at, &level)| codes[stored_at(at)] = level as u8);
-    let packed = Packed { bytes: pot5::pack(&levels, stream), levels, forced_ones };
-    Quantised { data_type: DataType::I8, codes: codes.into(), scales: vec![scale], packed: Some(packed) }
+    levels
+        .iter()
+        .enumerate()
+        .for_each(|(at, &level)| codes[stored_at(at)] = level as u8);
+    let packed = Packed {
+        bytes: pot5::pack(&levels, stream),
+        levels,
+        forced_ones,
+    };
+    Quantised {
+        data_type: DataType::I8,
+        codes: codes.into(),
+        scales: vec![scale],
+        packed: Some(packed),
+    }
 }
 
 /// To nearest, ties to even, saturating.

@@ -26,18 +26,31 @@ pub struct Encoding {
 /// An unsigned integer of up to eight bytes.
 pub fn unsigned(bytes: &[u8], big_endian: bool) -> u64 {
     let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
-    if big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) }
+    if big_endian {
+        bytes.iter().fold(0, push)
+    } else {
+        bytes.iter().rev().fold(0, push)
+    }
 }
 
 impl Encoding {
     pub fn parse(chunk: &[u8], big_endian: bool) -> Result<(Self, Format)> {
         const EXTENSIBLE: u64 = 0xFFFE;
-        ensure!(chunk.len() >= 16, "its fmt chunk has {} bytes, and needs 16", chunk.len());
+        ensure!(
+            chunk.len() >= 16,
+            "its fmt chunk has {} bytes, and needs 16",
+            chunk.len()
+        );
         let field = |at: usize, width: usize| unsigned(&chunk[at..at + width], big_endian);
         let format = Format::new(field(4, 4) as u32, field(2, 2) as usize)?;
-        let (mut tag, frame_bytes, bits) = (field(0, 2), field(12, 2) as usize, field(14, 2) as usize);
+        let (mut tag, frame_bytes, bits) =
+            (field(0, 2), field(12, 2) as usize, field(14, 2) as usize);
         if tag == EXTENSIBLE {
-            ensure!(chunk.len() >= 40, "its extensible fmt chunk has {} bytes, and needs 40", chunk.len());
+            ensure!(
+                chunk.len() >= 40,
+                "its extensible fmt chunk has {} bytes, and needs 40",
+                chunk.len()
+            );
             // RIFX writers differ on whether the tag is swapped as two bytes or as four.
             tag = field(24, 2).max(field(26, 2));
         }
@@ -48,27 +61,48 @@ impl Encoding {
             (3, 32 | 64, _) => Kind::Float,
             (6, 8, _) => Kind::ALaw,
             (7, 8, _) => Kind::MuLaw,
-            (1 | 3 | 6 | 7, ..) => bail!("{bits} bits per sample do not fit its encoding (tag {tag})"),
-            _ => bail!("its encoding (tag {tag:#06x}) is not PCM, float, A-law or µ-law; convert it to one of those"),
+            (1 | 3 | 6 | 7, ..) => {
+                bail!("{bits} bits per sample do not fit its encoding (tag {tag})")
+            }
+            _ => bail!(
+                "its encoding (tag {tag:#06x}) is not PCM, float, A-law or µ-law; convert it to one of those"
+            ),
         };
         ensure!(
-            frame_bytes % format.channels == 0 && (sample_bytes == bits.div_ceil(8) || kind == Kind::LowAligned24),
+            frame_bytes % format.channels == 0
+                && (sample_bytes == bits.div_ceil(8) || kind == Kind::LowAligned24),
             "its block size of {frame_bytes} bytes contradicts {} channels of {bits} bits",
             format.channels
         );
-        Ok((Self { kind, sample_bytes, big_endian }, format))
+        Ok((
+            Self {
+                kind,
+                sample_bytes,
+                big_endian,
+            },
+            format,
+        ))
     }
 
     /// From the `COMM` chunk of AIFF or AIFC.
     pub fn parse_aiff(chunk: &[u8]) -> Result<(Self, Format)> {
-        ensure!(chunk.len() >= 18, "its COMM chunk has {} bytes, and needs 18", chunk.len());
+        ensure!(
+            chunk.len() >= 18,
+            "its COMM chunk has {} bytes, and needs 18",
+            chunk.len()
+        );
         let field = |at: usize, width: usize| unsigned(&chunk[at..at + width], true);
         // An 80-bit float: a biased exponent, and a mantissa with its leading one.
         let rate = field(10, 8) as f64 * 2f64.powi(field(8, 2) as i32 - 16383 - 63);
-        let (bits, compression) = (field(6, 2) as usize, chunk.get(18..22).unwrap_or(b"NONE").to_ascii_lowercase());
+        let (bits, compression) = (
+            field(6, 2) as usize,
+            chunk.get(18..22).unwrap_or(b"NONE").to_ascii_lowercase(),
+        );
         let (kind, sample_bytes) = match (&compression[..], bits) {
             (b"none" | b"twos" | b"sowt", 1..=8) => (Kind::SignedByte, 1),
-            (b"none" | b"twos" | b"sowt" | b"in24" | b"in32", 9..=32) => (Kind::Integer, bits.div_ceil(8)),
+            (b"none" | b"twos" | b"sowt" | b"in24" | b"in32", 9..=32) => {
+                (Kind::Integer, bits.div_ceil(8))
+            }
             (b"raw ", _) => (Kind::Integer, 1),
             (b"fl32", _) => (Kind::Float, 4),
             (b"fl64", _) => (Kind::Float, 8),
@@ -80,7 +114,11 @@ impl Encoding {
             ),
         };
         Ok((
-            Self { kind, sample_bytes, big_endian: compression != b"sowt" },
+            Self {
+                kind,
+                sample_bytes,
+                big_endian: compression != b"sowt",
+            },
             Format::new(rate.round() as u32, field(0, 2) as usize)?,
         ))
     }
@@ -92,24 +130,32 @@ impl Encoding {
         }
         let top_aligned = |value: i32| value as f32 / 2_147_483_648.0;
         if self.big_endian {
-            bytes.chunks_exact_mut(self.sample_bytes).for_each(<[u8]>::reverse);
+            bytes
+                .chunks_exact_mut(self.sample_bytes)
+                .for_each(<[u8]>::reverse);
         }
         match (self.kind, self.sample_bytes) {
             (Kind::Float, 4) => each(bytes, out, f32::from_le_bytes),
             (Kind::Float, _) => each(bytes, out, |sample| f64::from_le_bytes(sample) as f32),
             (Kind::ALaw, _) => each(bytes, out, |[code]| a_law(code) as f32 / 32768.0),
             (Kind::MuLaw, _) => each(bytes, out, |[code]| mu_law(code) as f32 / 32768.0),
-            (Kind::LowAligned24, _) => each(bytes, out, |[a, b, c, _]| top_aligned(i32::from_le_bytes([0, a, b, c]))),
+            (Kind::LowAligned24, _) => each(bytes, out, |[a, b, c, _]| {
+                top_aligned(i32::from_le_bytes([0, a, b, c]))
+            }),
             (Kind::SignedByte, _) => each(bytes, out, |[sample]| f32::from(sample as i8) / 128.0),
             (Kind::Integer, 1) => each(bytes, out, |[offset]| (f32::from(offset) - 128.0) / 128.0),
-            (Kind::Integer, 2) => each(bytes, out, |sample| f32::from(i16::from_le_bytes(sample)) / 32768.0),
-            (Kind::Integer, 3) => each(bytes, out, |[a, b, c]| top_aligned(i32::from_le_bytes([0, a, b, c]))),
-            (Kind::Integer, 4) => each(bytes, out, |sample| top_aligned(i32::from_le_bytes(sample))),
-            (Kind::Integer, width) => out.extend(
-                bytes
-                    .chunks_exact(width)
-                    .map(|sample| (unsigned(sample, false) << (64 - 8 * width)) as i64 as f32 / 2f32.powi(63)),
-            ),
+            (Kind::Integer, 2) => each(bytes, out, |sample| {
+                f32::from(i16::from_le_bytes(sample)) / 32768.0
+            }),
+            (Kind::Integer, 3) => each(bytes, out, |[a, b, c]| {
+                top_aligned(i32::from_le_bytes([0, a, b, c]))
+            }),
+            (Kind::Integer, 4) => {
+                each(bytes, out, |sample| top_aligned(i32::from_le_bytes(sample)))
+            }
+            (Kind::Integer, width) => out.extend(bytes.chunks_exact(width).map(|sample| {
+                (unsigned(sample, false) << (64 - 8 * width)) as i64 as f32 / 2f32.powi(63)
+            })),
         }
     }
 }
@@ -118,12 +164,24 @@ impl Encoding {
 fn a_law(code: u8) -> i32 {
     let code = i32::from(code ^ 0x55);
     let (segment, step) = (code >> 4 & 7, (code & 15) * 16 + 8);
-    let magnitude = if segment == 0 { step } else { (step + 256) << (segment - 1) };
-    if code & 0x80 == 0 { -magnitude } else { magnitude }
+    let magnitude = if segment == 0 {
+        step
+    } else {
+        (step + 256) << (segment - 1)
+    };
+    if code & 0x80 == 0 {
+        -magnitude
+    } else {
+        magnitude
+    }
 }
 
 fn mu_law(code: u8) -> i32 {
     let code = i32::from(!code);
     let magnitude = (((code & 15) * 8 + 132) << (code >> 4 & 7)) - 132;
-    if code & 0x80 == 0 { magnitude } else { -magnitude }
+    if code & 0x80 == 0 {
+        magnitude
+    } else {
+        -magnitude
+    }
 }

@@ -6,7 +6,7 @@
 mod encoding;
 
 use super::Format;
-use super::read::Input;
+use super::input::Input;
 use anyhow::{Context, Result, bail, ensure};
 use encoding::{Encoding, unsigned};
 use std::io::{self, Read, Seek};
@@ -42,7 +42,8 @@ impl Framing {
 
     fn starts_chunk(self, bytes: &[u8], remaining: Option<u64>) -> bool {
         self.header(bytes).is_some_and(|(name, size)| {
-            name.iter().all(|&byte| byte == b'_' || byte == b' ' || byte.is_ascii_alphanumeric())
+            name.iter()
+                .all(|&byte| byte == b'_' || byte == b' ' || byte.is_ascii_alphanumeric())
                 && size <= remaining.unwrap_or(1 << 26)
         })
     }
@@ -63,9 +64,15 @@ pub struct Decoder {
 impl Decoder {
     pub fn open(mut input: Input) -> Result<(Self, Format)> {
         let magic = input.peek(4)?;
-        let framing = Framing { big_endian: magic == b"RIFX" || magic == b"FORM", wave64: magic == b"riff" };
+        let framing = Framing {
+            big_endian: magic == b"RIFX" || magic == b"FORM",
+            wave64: magic == b"riff",
+        };
         let (form_at, first_chunk) = if framing.wave64 { (24, 40) } else { (8, 12) };
-        let form = input.peek(first_chunk)?.get(form_at..form_at + 4).context("it ends inside its header")?;
+        let form = input
+            .peek(first_chunk)?
+            .get(form_at..form_at + 4)
+            .context("it ends inside its header")?;
         ensure!(
             matches!(form, b"WAVE" | b"wave" | b"AIFF" | b"AIFC"),
             "its type is \"{}\", not WAVE or AIFF",
@@ -75,20 +82,35 @@ impl Decoder {
 
         let (mut described, mut long_size, mut early_data) = (None, None, None);
         for _ in 0..MAX_CHUNKS {
-            let Some((mut name, mut size)) = framing.header(input.peek(framing.header_bytes())?) else {
-                bail!("it ends inside its header, with no {} chunk", if described.is_some() { "data" } else { "fmt" });
+            let Some((mut name, mut size)) = framing.header(input.peek(framing.header_bytes())?)
+            else {
+                bail!(
+                    "it ends inside its header, with no {} chunk",
+                    if described.is_some() { "data" } else { "fmt" }
+                );
             };
             input.skip(framing.header_bytes() as u64)?;
             if &name == b"SSND" {
                 // AIFF's audio follows an offset, a block size, and as many bytes as the offset says.
                 let before = 8 + unsigned(input.peek(4)?, true);
                 input.skip(before)?;
-                (name, size) = (*b"data", if size == u64::from(u32::MAX) { size } else { size.saturating_sub(before) });
+                (name, size) = (
+                    *b"data",
+                    if size == u64::from(u32::MAX) {
+                        size
+                    } else {
+                        size.saturating_sub(before)
+                    },
+                );
             } else if &name == b"data" {
-                size = long_size.filter(|_| size == u64::from(u32::MAX)).unwrap_or(size);
+                size = long_size
+                    .filter(|_| size == u64::from(u32::MAX))
+                    .unwrap_or(size);
             }
             match (&name, described) {
-                (b"data", Some(described)) => return Self::at_data(input, framing, described, size),
+                (b"data", Some(described)) => {
+                    return Self::at_data(input, framing, described, size);
+                }
                 (b"data", None) => {
                     let mut kept = tempfile::tempfile()?;
                     let length = io::copy(&mut (&mut input).take(size), &mut kept)?;
@@ -104,7 +126,9 @@ impl Decoder {
                     );
                     match &name {
                         b"fmt " => described = Some(Encoding::parse(&start, framing.big_endian)?),
-                        b"COMM" if framing.big_endian => described = Some(Encoding::parse_aiff(&start)?),
+                        b"COMM" if framing.big_endian => {
+                            described = Some(Encoding::parse_aiff(&start)?)
+                        }
                         b"ds64" => long_size = start.get(8..16).map(|size| unsigned(size, false)),
                         _ => {}
                     }
@@ -130,9 +154,11 @@ impl Decoder {
         size: u64,
     ) -> Result<(Self, Format)> {
         // What ffmpeg, sox and arecord write when they cannot go back to fill the length in.
-        let placeholder = matches!(size, 0x7EFF_0000..=0x8000_0000 | 0xFFFF_FFFF | 0x7FFF_FFFF_FFFF_0000..);
-        let really_that_long =
-            input.remaining.is_some_and(|remaining| (size..size.saturating_add(1 << 20)).contains(&remaining));
+        let placeholder =
+            matches!(size, 0x7EFF_0000..=0x8000_0000 | 0xFFFF_FFFF | 0x7FFF_FFFF_FFFF_0000..);
+        let really_that_long = input
+            .remaining
+            .is_some_and(|remaining| (size..size.saturating_add(1 << 20)).contains(&remaining));
         let declared_bytes = Some(size).filter(|_| !placeholder || really_that_long);
         let frame_bytes = encoding.sample_bytes * format.channels;
         let decoder = Self {
@@ -150,7 +176,10 @@ impl Decoder {
 
     /// Before any audio is read. A header's word alone is not taken: a pipe's is often a placeholder.
     pub fn expected_frames(&self) -> Option<u64> {
-        let declared = self.declared_bytes.filter(|&bytes| bytes > 0).unwrap_or(u64::MAX);
+        let declared = self
+            .declared_bytes
+            .filter(|&bytes| bytes > 0)
+            .unwrap_or(u64::MAX);
         Some(self.input.remaining?.min(declared) / self.frame_bytes as u64)
     }
 
@@ -159,7 +188,9 @@ impl Decoder {
         out.clear();
         let frame_bytes = self.frame_bytes as u64;
         while out.is_empty() && !self.finished {
-            let left = self.declared_bytes.map_or(u64::MAX, |declared| declared - self.bytes_read);
+            let left = self
+                .declared_bytes
+                .map_or(u64::MAX, |declared| declared - self.bytes_read);
             if left < frame_bytes {
                 warnings.extend(self.look_past_declared_end(left)?);
                 continue;
@@ -168,15 +199,23 @@ impl Decoder {
             self.buffer.resize(wanted, 0);
             let count = read_fully(&mut self.input, &mut self.buffer)?;
             self.bytes_read += count as u64;
-            self.encoding.decode(&mut self.buffer[..count - count % self.frame_bytes], out);
+            self.encoding
+                .decode(&mut self.buffer[..count - count % self.frame_bytes], out);
             self.finished = count < wanted;
             let frames = self.bytes_read / frame_bytes;
             match self.declared_bytes {
                 Some(declared) if self.finished => {
-                    warnings.push(format!("cut short: recovered {frames} of {} frames", declared / frame_bytes));
+                    warnings.push(format!(
+                        "cut short: recovered {frames} of {} frames",
+                        declared / frame_bytes
+                    ));
                 }
-                None if count % self.frame_bytes > self.framing.padding(frames * frame_bytes) as usize => {
-                    warnings.push(format!("cut short inside a frame: recovered {frames} frames"));
+                None if count % self.frame_bytes
+                    > self.framing.padding(frames * frame_bytes) as usize =>
+                {
+                    warnings.push(format!(
+                        "cut short inside a frame: recovered {frames} frames"
+                    ));
                 }
                 _ => {}
             }
@@ -187,14 +226,19 @@ impl Decoder {
     /// Tells metadata after the audio from audio that the header does not count.
     fn look_past_declared_end(&mut self, partial_frame: u64) -> Result<Option<String>> {
         const LOOK: usize = 4096;
-        let (framing, remaining, frame_bytes) = (self.framing, self.input.remaining, self.frame_bytes as u64);
+        let (framing, remaining, frame_bytes) =
+            (self.framing, self.input.remaining, self.frame_bytes as u64);
         let padding = framing.padding(self.bytes_read + partial_frame);
         let after = self.input.peek(LOOK)?;
-        let is_metadata = [partial_frame, partial_frame + padding].into_iter().any(|skip| {
-            let rest = after.get(skip as usize..).unwrap_or_default();
-            framing.starts_chunk(rest, remaining)
-                || [&b"ID3"[..], b"TAG", b"APETAGEX"].iter().any(|tag| rest.starts_with(tag))
-        });
+        let is_metadata = [partial_frame, partial_frame + padding]
+            .into_iter()
+            .any(|skip| {
+                let rest = after.get(skip as usize..).unwrap_or_default();
+                framing.starts_chunk(rest, remaining)
+                    || [&b"ID3"[..], b"TAG", b"APETAGEX"]
+                        .iter()
+                        .any(|tag| rest.starts_with(tag))
+            });
         let only_padding = after.len() as u64 <= partial_frame + padding
             || self.bytes_read > 0 && after.len() < LOOK && after.iter().all(|&byte| byte == 0);
         let counted = self.bytes_read / frame_bytes;
@@ -203,11 +247,15 @@ impl Decoder {
             _ if is_metadata || only_padding => None,
             // Any more than this is taken for audio, since a recorder may die inside a frame.
             Some(extra) if counted > 0 && extra < LOOK as u64 && extra % frame_bytes != 0 => {
-                Some(format!("ignored {extra} bytes after the audio that are neither a chunk nor whole frames"))
+                Some(format!(
+                    "ignored {extra} bytes after the audio that are neither a chunk nor whole frames"
+                ))
             }
             _ => {
                 (self.finished, self.declared_bytes) = (false, None);
-                Some(format!("unfinalised: the header counts {counted} frames; recovered the audio that follows too"))
+                Some(format!(
+                    "unfinalised: the header counts {counted} frames; recovered the audio that follows too"
+                ))
             }
         })
     }

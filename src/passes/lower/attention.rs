@@ -24,7 +24,10 @@ pub fn is_sliding(node: &Node) -> bool {
 }
 
 pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
-    let heads = site.node.int("num_heads").filter(|heads| (1..=4096).contains(heads));
+    let heads = site
+        .node
+        .int("num_heads")
+        .filter(|heads| (1..=4096).contains(heads));
     let heads = heads.context("expected the attribute num_heads, from 1 to 4096")?;
     let (data_type, group) = (site.options.attention_type, heads_per_group(site, heads));
     let inputs = [0, 1, 2].map(|position| site.input_as(position, data_type).unwrap_or_default());
@@ -38,7 +41,11 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
             true => input.clone(),
             false => blocks.patch.slice(input, 2, first, first + count),
         });
-        let (q, k, v) = (blocks.queries(&q, count), blocks.windows(&k, count), blocks.windows(&v, count));
+        let (q, k, v) = (
+            blocks.queries(&q, count),
+            blocks.windows(&k, count),
+            blocks.windows(&v, count),
+        );
         let mixed = blocks.attend([&q, &k, &v], &mask)?;
         results.push(blocks.joined(&mixed, count));
     }
@@ -59,9 +66,16 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
 /// In float16 the heads go through one fused kernel. In float32 the scores are held in memory, so
 /// the two halves take turns.
 fn heads_per_group(site: &Site, heads: i64) -> i64 {
-    let positions = site.options.most_latents.saturating_mul(POSITIONS_PER_LATENT);
+    let positions = site
+        .options
+        .most_latents
+        .saturating_mul(POSITIONS_PER_LATENT);
     let fitting = MOST_BATCH / positions.div_ceil(QUERIES as u64).max(1);
-    let wanted = if site.options.attention_type == DataType::F16 { 2 * heads } else { heads };
+    let wanted = if site.options.attention_type == DataType::F16 {
+        2 * heads
+    } else {
+        heads
+    };
     wanted.min(fitting.max(1) as i64)
 }
 
@@ -79,7 +93,12 @@ impl<'p> Blocks<'p> {
         let shape = patch.op("Shape", &[sequence]);
         let length = patch.slice(&shape, 0, 1, 2);
         let padded_length = patch.rounded_up(&length, QUERIES);
-        Self { patch, data_type, length, padded_length }
+        Self {
+            patch,
+            data_type,
+            length,
+            padded_length,
+        }
     }
 
     /// Blocks of the sequence with `before` zeros in front, and `extra` blocks more than it fills.
@@ -104,26 +123,49 @@ impl<'p> Blocks<'p> {
     fn windows(&mut self, sequence: &str, heads: i64) -> String {
         let shifted = self.split(sequence, heads, REACH, 1);
         let own = self.patch.slice(&shifted, 0, 0, -1);
-        let next = self.patch.op_ints("Slice", &shifted, &[&[1, 0], &[i64::MAX, 2 * REACH], &[0, 1]]);
+        let next = self.patch.op_ints(
+            "Slice",
+            &shifted,
+            &[&[1, 0], &[i64::MAX, 2 * REACH], &[0, 1]],
+        );
         self.patch.concat(&[&own, &next], 1)
     }
 
     /// `[blocks, 1, 64, 98]`: zero where a query sees a key.
     fn mask(&mut self) -> Result<String> {
         // Far enough below any score to give a weight of exactly zero, and finite when added to one.
-        let masked = self.scalar(MASKED, if self.data_type == DataType::F16 { -30_000.0 } else { -1e30 })?;
+        let masked = self.scalar(
+            MASKED,
+            if self.data_type == DataType::F16 {
+                -30_000.0
+            } else {
+                -1e30
+            },
+        )?;
         let (seen, patch) = (self.scalar("seen", 0.0)?, &mut *self.patch);
-        let [zero, step] = [0, QUERIES].map(|value| patch.constant("int", TensorProto::from_i64(&[], &[value])));
+        let [zero, step] =
+            [0, QUERIES].map(|value| patch.constant("int", TensorProto::from_i64(&[], &[value])));
         let stop = patch.op_ints("Squeeze", &self.padded_length, &[&[0]]);
         let starts = patch.op("Range", &[&zero, &stop, &step]);
         let starts = patch.op_ints("Unsqueeze", &starts, &[&[1, 2, 3]]);
-        let keys = patch.op_ints("Add", &starts, &[&(-REACH..QUERIES + REACH).collect::<Vec<_>>()]);
-        let (from_start, before_end) =
-            (patch.op("GreaterOrEqual", &[&keys, &zero]), patch.op("Less", &[&keys, &self.length]));
+        let keys = patch.op_ints(
+            "Add",
+            &starts,
+            &[&(-REACH..QUERIES + REACH).collect::<Vec<_>>()],
+        );
+        let (from_start, before_end) = (
+            patch.op("GreaterOrEqual", &[&keys, &zero]),
+            patch.op("Less", &[&keys, &self.length]),
+        );
         let exists = patch.op("And", &[&from_start, &before_end]);
 
-        let in_reach = |query: i64| (0..KEYS).map(move |key| u8::from((key - REACH - query).abs() <= REACH));
-        let band = TensorProto::from_bytes(DataType::BOOL, &[QUERIES, KEYS], (0..QUERIES).flat_map(in_reach).collect());
+        let in_reach =
+            |query: i64| (0..KEYS).map(move |key| u8::from((key - REACH - query).abs() <= REACH));
+        let band = TensorProto::from_bytes(
+            DataType::BOOL,
+            &[QUERIES, KEYS],
+            (0..QUERIES).flat_map(in_reach).collect(),
+        );
         let band = patch.constant("band", band);
         let sees = patch.op("And", &[&exists, &band]);
         Ok(patch.op("Where", &[&sees, &seen, &masked]))
@@ -133,8 +175,11 @@ impl<'p> Blocks<'p> {
     fn attend(&mut self, [q, k, v]: [&str; 3], mask: &str) -> Result<String> {
         const HEADS_FIRST: [i64; 4] = [0, 2, 1, 3];
         let (scale, patch) = (self.scalar("scale", SCALE)?, &mut *self.patch);
-        let (q, k, v) =
-            (patch.transpose(q, &HEADS_FIRST), patch.transpose(k, &[0, 2, 3, 1]), patch.transpose(v, &HEADS_FIRST));
+        let (q, k, v) = (
+            patch.transpose(q, &HEADS_FIRST),
+            patch.transpose(k, &[0, 2, 3, 1]),
+            patch.transpose(v, &HEADS_FIRST),
+        );
         let products = patch.op("MatMul", &[&q, &k]);
         let scores = patch.op("Mul", &[&products, &scale]);
         let masked = patch.op("Add", &[&scores, mask]);
@@ -149,10 +194,17 @@ impl<'p> Blocks<'p> {
         let padded = patch.op_ints("Reshape", blocks, &[&[1, -1, heads, HEAD_WIDTH]]);
         let (start, axis) = (patch.ints(&[0]), patch.ints(&[1]));
         let sequence = patch.op("Slice", &[&padded, &start, &self.length, &axis]);
-        if self.data_type == DataType::F32 { sequence } else { patch.cast(&sequence, DataType::F32) }
+        if self.data_type == DataType::F32 {
+            sequence
+        } else {
+            patch.cast(&sequence, DataType::F32)
+        }
     }
 
     fn scalar(&mut self, hint: &str, value: f64) -> Result<String> {
-        Ok(self.patch.constant(hint, TensorProto::from_floats(self.data_type, &[], &[value])?))
+        Ok(self.patch.constant(
+            hint,
+            TensorProto::from_floats(self.data_type, &[], &[value])?,
+        ))
     }
 }

@@ -12,7 +12,10 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { attention_type: DataType::F32, most_latents: 4096 }
+        Self {
+            attention_type: DataType::F32,
+            most_latents: 4096,
+        }
     }
 }
 
@@ -27,7 +30,11 @@ impl Site<'_> {
     /// None for an omitted input.
     pub fn input_as(&mut self, position: usize, data_type: DataType) -> Option<String> {
         let name = Some(self.node.input_at(position)).filter(|name| !name.is_empty())?;
-        Some(if self.types.of(name) == Some(data_type) { name.into() } else { self.patch.cast(name, data_type) })
+        Some(if self.types.of(name) == Some(data_type) {
+            name.into()
+        } else {
+            self.patch.cast(name, data_type)
+        })
     }
 
     pub fn float32_input(&mut self, position: usize) -> Option<String> {

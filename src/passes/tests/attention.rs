@@ -1,48 +1,82 @@
 use super::{grafted, noclip};
+use crate::audio::distance::Distance;
+use crate::backend::{Tensor, Tensors};
 use crate::onnx::{Attribute, DataType, Index, Model, Node, Opset, Types};
 use crate::passes::layer::Layer;
 use crate::passes::lower::attention::MOST_BATCH;
 use crate::passes::taps;
 use crate::passes::tuning::{self, Tuning};
-use crate::runtime::{Tensor, Tensors};
 use crate::testing::*;
-use crate::verify::measure::Distance;
 
 fn lowered(heads: usize, tuning: Tuning, most_latents: u64) -> Model {
-    let inputs = ["q", "k", "v"].map(|name| binding(name, DataType::F32, &[1, -1, 2 * heads as i64, 64]));
-    let mut model = model(17, inputs.into(), binding("out", DataType::F32, &[1, -1, heads as i64, 64]), |patch| {
-        patch.nodes.push(Node {
-            domain: Some("samel".into()),
-            attribute: vec![Attribute::int("num_heads", heads as i64)],
-            ..Node::new("diff_attn_swa", "a", &["q", "k", "v"], &["mixed"])
-        });
-        "mixed".into()
+    let inputs =
+        ["q", "k", "v"].map(|name| binding(name, DataType::F32, &[1, -1, 2 * heads as i64, 64]));
+    let mut model = model(
+        17,
+        inputs.into(),
+        binding("out", DataType::F32, &[1, -1, heads as i64, 64]),
+        |patch| {
+            patch.nodes.push(Node {
+                domain: Some("samel".into()),
+                attribute: vec![Attribute::int("num_heads", heads as i64)],
+                ..Node::new("diff_attn_swa", "a", &["q", "k", "v"], &["mixed"])
+            });
+            "mixed".into()
+        },
+    );
+    model.header.opset_import.push(Opset {
+        domain: Some("samel".into()),
+        version: Some(1),
     });
-    model.header.opset_import.push(Opset { domain: Some("samel".into()), version: Some(1) });
     tuning::apply(&mut model, tuning, most_latents).unwrap();
     assert!(model.graph.node.iter().all(Node::is_standard));
     model
 }
 
 fn inputs(latents: usize, heads: usize) -> Tensors {
-    named([("q", 1), ("k", 2), ("v", 3)].map(|(name, seed)| (name, noise(&[1, 17 * latents, 2 * heads, 64], seed))))
+    named(
+        [("q", 1), ("k", 2), ("v", 3)]
+            .map(|(name, seed)| (name, noise(&[1, 17 * latents, 2 * heads, 64], seed))),
+    )
 }
 
 fn dense_float64(inputs: &Tensors, heads: usize) -> Vec<f64> {
-    let ([q, k, v], positions) = (["q", "k", "v"].map(|name| inputs[name].to_f64()), inputs["q"].shape()[1]);
+    let ([q, k, v], positions) = (
+        ["q", "k", "v"].map(|name| inputs[name].to_f64()),
+        inputs["q"].shape()[1],
+    );
     let at = |position: usize, head: usize| (position * 2 * heads + head) * 64;
     let attend = |position: usize, head: usize| {
-        let score =
-            |key: usize| (0..64).map(|lane| q[at(position, head) + lane] * k[at(key, head) + lane]).sum::<f64>() / 8.0;
-        let weights: Vec<f64> =
-            (0..positions).map(|key| if key.abs_diff(position) <= 17 { score(key).exp() } else { 0.0 }).collect();
+        let score = |key: usize| {
+            (0..64)
+                .map(|lane| q[at(position, head) + lane] * k[at(key, head) + lane])
+                .sum::<f64>()
+                / 8.0
+        };
+        let weights: Vec<f64> = (0..positions)
+            .map(|key| {
+                if key.abs_diff(position) <= 17 {
+                    score(key).exp()
+                } else {
+                    0.0
+                }
+            })
+            .collect();
         let total: f64 = weights.iter().sum();
         (0..64)
-            .map(|lane| (0..positions).map(|key| weights[key] * v[at(key, head) + lane]).sum::<f64>() / total)
+            .map(|lane| {
+                (0..positions)
+                    .map(|key| weights[key] * v[at(key, head) + lane])
+                    .sum::<f64>()
+                    / total
+            })
             .collect::<Vec<_>>()
     };
     let difference = |at: usize| {
-        attend(at / heads, at % heads).into_iter().zip(attend(at / heads, at % heads + heads)).map(|(a, b)| a - b)
+        attend(at / heads, at % heads)
+            .into_iter()
+            .zip(attend(at / heads, at % heads + heads))
+            .map(|(a, b)| a - b)
     };
     (0..positions * heads).flat_map(difference).collect()
 }
@@ -56,7 +90,17 @@ fn distance(model: &Model, latents: usize, heads: usize) -> Distance {
 
 #[test]
 fn the_exact_lowering_matches_dense_float64() {
-    for (latents, heads) in [(1, 2), (2, 2), (3, 2), (4, 2), (15, 2), (20, 2), (64, 1), (3, 5), (2, 24)] {
+    for (latents, heads) in [
+        (1, 2),
+        (2, 2),
+        (3, 2),
+        (4, 2),
+        (15, 2),
+        (20, 2),
+        (64, 1),
+        (3, 5),
+        (2, 24),
+    ] {
         let error = distance(&lowered(heads, Tuning::Exact, 4096), latents, heads).largest;
         assert!(error < 1e-5, "L = {latents}, {heads} heads: {error}");
     }
@@ -65,7 +109,8 @@ fn the_exact_lowering_matches_dense_float64() {
 #[test]
 fn the_fast_lowering_is_within_60_db_of_dense_float64() {
     for (latents, heads) in [(1, 2), (2, 2), (3, 2), (4, 2), (15, 2), (20, 2), (2, 24)] {
-        let error = distance(&lowered(heads, Tuning::Fast, 4096), latents, heads).error_to_signal_db();
+        let error =
+            distance(&lowered(heads, Tuning::Fast, 4096), latents, heads).error_to_signal_db();
         println!("L = {latents}, {heads} heads: {error:.1} dB");
         assert!(error < -60.0, "L = {latents}, {heads} heads: {error} dB");
     }
@@ -78,8 +123,9 @@ fn heads_split_into_uneven_groups_give_the_same_result() {
 
 #[test]
 fn no_matmul_has_a_batch_that_tensorrt_refuses() {
-    for (tuning, most_latents) in
-        [Tuning::Exact, Tuning::Fast].into_iter().flat_map(|tuning| [4096, 5141, 20_000].map(|most| (tuning, most)))
+    for (tuning, most_latents) in [Tuning::Exact, Tuning::Fast]
+        .into_iter()
+        .flat_map(|tuning| [4096, 5141, 20_000].map(|most| (tuning, most)))
     {
         let mut model = lowered(24, tuning, most_latents);
         taps::add(&mut model, &["*MatMul*".into()]).unwrap();
@@ -87,8 +133,13 @@ fn no_matmul_has_a_batch_that_tensorrt_refuses() {
         let products: Vec<Tensor> = open(&model).run(&inputs(64, 24)).unwrap().split_off(1);
         assert!(products.len() >= 2);
         for product in products {
-            let &[17, heads, _, _] = product.shape() else { panic!("{:?}", product.shape()) };
-            assert!((17 * most_latents).div_ceil(64) * heads as u64 <= MOST_BATCH, "{tuning} at {most_latents}");
+            let &[17, heads, _, _] = product.shape() else {
+                panic!("{:?}", product.shape())
+            };
+            assert!(
+                (17 * most_latents).div_ceil(64) * heads as u64 <= MOST_BATCH,
+                "{tuning} at {most_latents}"
+            );
         }
     }
 }
@@ -97,38 +148,75 @@ fn no_matmul_has_a_batch_that_tensorrt_refuses() {
 fn the_fast_lowering_is_the_chain_that_tensorrt_fuses() {
     let model = lowered(24, Tuning::Fast, 4096);
     let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
-    let first = model.graph.node.iter().find(|node| node.is("MatMul")).unwrap();
+    let first = model
+        .graph
+        .node
+        .iter()
+        .find(|node| node.is("MatMul"))
+        .unwrap();
     let chain: Vec<&Node> =
-        std::iter::successors(Some(first), |node| index.only_consumer(node.output_at(0))).take(6).collect();
+        std::iter::successors(Some(first), |node| index.only_consumer(node.output_at(0)))
+            .take(6)
+            .collect();
     assert_eq!(
         chain.iter().map(|node| node.op_type()).collect::<Vec<_>>(),
         ["MatMul", "Mul", "Add", "Softmax", "MatMul", "Transpose"]
     );
-    assert!(chain.iter().flat_map(|node| &node.input).all(|input| types.of(input) == Some(DataType::F16)));
+    assert!(
+        chain
+            .iter()
+            .flat_map(|node| &node.input)
+            .all(|input| types.of(input) == Some(DataType::F16))
+    );
     let orders = [first.input_at(0), first.input_at(1), chain[4].input_at(1)]
         .map(|input| index.producer(input).unwrap().ints("perm").unwrap());
     assert_eq!(orders, [[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]]);
-    assert_eq!(index.constant(chain[1].input_at(1)).unwrap().scalar(), Some(0.125));
-    assert_eq!(["MatMul", "Gather"].map(|op| model.graph.node.iter().filter(|node| node.is(op)).count()), [2, 0]);
+    assert_eq!(
+        index.constant(chain[1].input_at(1)).unwrap().scalar(),
+        Some(0.125)
+    );
+    assert_eq!(
+        ["MatMul", "Gather"].map(|op| model.graph.node.iter().filter(|node| node.is(op)).count()),
+        [2, 0]
+    );
 }
 
 #[test]
 fn fast_narrows_the_projections_and_leaves_norms_and_rotary_angles_in_float32() {
-    for name in ["same-l/dec_fp16", "unfolded/same-l/dec_fp16", "unfolded/same-l/enc_fp8"] {
+    for name in [
+        "same-l/dec_fp16",
+        "unfolded/same-l/dec_fp16",
+        "unfolded/same-l/enc_fp8",
+    ] {
         let mut model = stand_in(name);
         tuning::apply(&mut model, Tuning::Fast, 4096).unwrap();
         let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
-        let layers: Vec<Layer> = model.graph.node.iter().filter_map(|node| Layer::of(&index, node)).collect();
+        let layers: Vec<Layer> = model
+            .graph
+            .node
+            .iter()
+            .filter_map(|node| Layer::of(&index, node))
+            .collect();
         assert!(
-            layers.len() == 10 && layers.iter().all(|layer| layer.weight.storage().element_type() != DataType::F32),
+            layers.len() == 10
+                && layers
+                    .iter()
+                    .all(|layer| layer.weight.storage().element_type() != DataType::F32),
             "{name}"
         );
         let is_delicate = |node: &&Node| {
-            node.is("Cos") || node.is("Tanh") && ["norm_q", "norm_k"].iter().any(|norm| node.name().contains(norm))
+            node.is("Cos")
+                || node.is("Tanh")
+                    && ["norm_q", "norm_k"]
+                        .iter()
+                        .any(|norm| node.name().contains(norm))
         };
         let delicate: Vec<&Node> = model.graph.node.iter().filter(is_delicate).collect();
         assert!(
-            delicate.len() >= 8 && delicate.iter().all(|node| types.of(node.input_at(0)) == Some(DataType::F32)),
+            delicate.len() >= 8
+                && delicate
+                    .iter()
+                    .all(|node| types.of(node.input_at(0)) == Some(DataType::F32)),
             "{name}"
         );
         assert_eq!(tuning::found_in(&model.graph), Some(Tuning::Fast));
@@ -141,7 +229,11 @@ fn on_the_stand_ins_fast_is_within_45_db_of_exact() {
         let [exact, fast] = [Tuning::Exact, Tuning::Fast].map(|tuning| {
             let mut model = stand_in(name);
             tuning::apply(&mut model, tuning, 4096).unwrap();
-            run(&grafted(&model, noclip()), [("latent", noise(&[1, 256, 9], 1))]).to_f64()
+            run(
+                &grafted(&model, noclip()),
+                [("latent", noise(&[1, 256, 9], 1))],
+            )
+            .to_f64()
         });
         let error = Distance::between(&exact, &fast).error_to_signal_db();
         assert!(error.is_finite() && error < -45.0, "{name}: {error} dB");

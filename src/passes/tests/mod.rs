@@ -16,5 +16,8 @@ fn grafted(model: &Model, options: Options) -> Model {
 }
 
 fn noclip() -> Options {
-    Options { noclip: true, ..Options::default() }
+    Options {
+        noclip: true,
+        ..Options::default()
+    }
 }

@@ -1,10 +1,13 @@
 //! Model files from Hugging Face, through the cache that its own clients use.
+//!
+//! The `hf-hub` crate (1.0) starts an interrupted download again from its first byte and does not
+//! check what arrived against the hub's hash. This program does both, on files of a gigabyte.
 
 mod http;
 
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
-use http::{Client, Remote};
+use http::{Client, Remote, is_hex};
 use std::path::PathBuf;
 
 pub struct Hub {
@@ -18,24 +21,39 @@ pub struct Hub {
     pub licence: Option<String>,
 }
 
-fn env_text(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+fn env_folder(name: &str) -> Option<PathBuf> {
+    Some(shellexpand::path::tilde(&files::env_path(name)?).into_owned())
 }
 
-fn is_hex(text: &str, length: usize) -> bool {
-    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+fn env_text(name: &str) -> Option<String> {
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 impl Hub {
     pub fn new(repository: &str, revision: &str, offline: bool) -> Result<Self> {
-        ensure!(files::stays_inside(revision), "{revision:?} is not a branch, tag or commit");
-        let home = files::env_path("HF_HOME").or_else(|| Some(files::user_cache()?.join("huggingface")));
-        let cache = files::env_path("HF_HUB_CACHE").or_else(|| Some(home.as_ref()?.join("hub")));
-        let token_file = files::env_path("HF_TOKEN_PATH").or_else(|| Some(home?.join("token")));
-        let token = env_text("HF_TOKEN").or_else(|| Some(files::read_text(&token_file?).ok()?.trim().to_owned()));
+        ensure!(
+            files::stays_inside(revision),
+            "{revision:?} is not a branch, tag or commit"
+        );
+        let home = env_folder("HF_HOME")
+            .or_else(|| Some(shellexpand::path::tilde(&files::user_cache()?).join("huggingface")));
+        let named_cache = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]
+            .into_iter()
+            .find_map(env_folder);
+        let cache = named_cache.or_else(|| Some(home.as_ref()?.join("hub")));
+        let token_file = env_folder("HF_TOKEN_PATH").or_else(|| Some(home?.join("token")));
+        let saved_token = || Some(files::read_text(&token_file?).ok()?.trim().to_owned());
+        let token = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]
+            .into_iter()
+            .find_map(env_text)
+            .or_else(saved_token);
         let endpoint = env_text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let told_offline = env_text("HF_HUB_OFFLINE")
-            .is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()));
+        let told_offline = env_text("HF_HUB_OFFLINE").is_some_and(|value| {
+            ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())
+        });
         Ok(Self {
             client: Client::new(&endpoint, token.filter(|token| !token.is_empty())),
             repository: repository.into(),
@@ -59,46 +77,80 @@ impl Hub {
         if let Some(name) = names.iter().find(|name| !files::stays_inside(name)) {
             bail!("{name:?} is not a path inside a repository");
         }
-        let cached = names.iter().find_map(|name| Some((name.as_str(), self.cached(name)?)));
+        let cached = names
+            .iter()
+            .find_map(|name| Some((name.as_str(), self.cached(name)?)));
         if self.offline || is_hex(&self.revision, 40) && cached.is_some() {
-            return cached.context("it is not in the cache, and downloads are off (--offline or HF_HUB_OFFLINE)");
+            return cached.context(
+                "it is not in the cache, and downloads are off (--offline or HF_HUB_OFFLINE)",
+            );
         }
         for name in names {
-            match (self.client.describe(&self.repository, &self.revision, name), &cached) {
+            match (
+                self.client.describe(&self.repository, &self.revision, name),
+                &cached,
+            ) {
                 (Ok(Some(remote)), _) => return Ok((name, self.download(name, &remote)?)),
                 (Ok(None), _) => {}
                 (Err(error), Some(cached)) => {
-                    log::warn!("using the cached {}, which could not be checked for updates: {error:#}", cached.0);
+                    log::warn!(
+                        "using the cached {}, which could not be checked for updates: {error:#}",
+                        cached.0
+                    );
                     return Ok(cached.clone());
                 }
                 (Err(error), None) => return Err(error),
             }
         }
-        bail!("the repository has no such file at revision {:?} (HTTP 404)", self.revision)
+        bail!(
+            "the repository has no such file at revision {:?} (HTTP 404)",
+            self.revision
+        )
     }
 
     fn cached(&self, name: &str) -> Option<PathBuf> {
         let referred = std::fs::read_to_string(self.folder().join("refs").join(&self.revision));
-        let commit = referred.as_deref().map_or(self.revision.as_str(), str::trim);
+        let commit = referred
+            .as_deref()
+            .map_or(self.revision.as_str(), str::trim);
         Some(self.folder().join("snapshots").join(commit).join(name)).filter(|path| path.is_file())
     }
 
     fn download(&mut self, name: &str, remote: &Remote) -> Result<PathBuf> {
-        let (folder, Remote { commit, digest, bytes, .. }) = (self.folder(), remote);
-        let (blob, link) = (folder.join("blobs").join(digest), folder.join("snapshots").join(commit).join(name));
+        let (
+            folder,
+            Remote {
+                commit,
+                digest,
+                bytes,
+                ..
+            },
+        ) = (self.folder(), remote);
+        let (blob, link) = (
+            folder.join("blobs").join(digest),
+            folder.join("snapshots").join(commit).join(name),
+        );
         let is_whole = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() == *bytes);
         if !is_whole(&link) {
-            let _lock =
-                files::lock(&self.cache.join(".locks").join(self.folder_name()).join(format!("{digest}.lock")))?;
+            let _lock = files::lock(
+                &self
+                    .cache
+                    .join(".locks")
+                    .join(self.folder_name())
+                    .join(format!("{digest}.lock")),
+            )?;
             if !is_whole(&blob) {
-                let licence = self.licence.as_ref().map_or(String::new(), |licence| format!(", under {licence}"));
+                let licence = self
+                    .licence
+                    .as_ref()
+                    .map_or(String::new(), |licence| format!(", under {licence}"));
                 log::warn!(target: crate::progress::NOTICE, "downloading {}/{name}, {:.1} MB{licence}", self.repository, *bytes as f64 / 1e6);
                 files::create_dir(files::folder_of(&blob))?;
                 self.client.download(remote, &blob)?;
             }
             files::create_dir(files::folder_of(&link))?;
             // Relative, so that the cache can be moved. A link to a lost blob may be in the way.
-            let target = format!("{}blobs/{digest}", "../".repeat(name.split('/').count() + 1));
+            let target = files::relative(&blob, files::folder_of(&link))?;
             if !is_whole(&link) {
                 let _ = std::fs::remove_file(&link);
                 std::os::unix::fs::symlink(target, &link)

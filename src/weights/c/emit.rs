@@ -24,9 +24,12 @@ const HEADER_END: &str = "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
 
 /// The number keeps names distinct within the 31 characters that C99 promises to compare.
 pub fn identifier(number: usize, name: &str) -> String {
-    let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut identifier =
-        words.fold(format!("pot5_{number}"), |identifier, word| identifier + "_" + &word.to_lowercase());
+    let words = name
+        .split(|letter: char| !letter.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty());
+    let mut identifier = words.fold(format!("pot5_{number}"), |identifier, word| {
+        identifier + "_" + &word.to_lowercase()
+    });
     identifier.truncate(48);
     identifier.trim_end_matches('_').into()
 }
@@ -36,8 +39,14 @@ fn extent_names(layer: &IntegerLayer) -> &'static [&'static str] {
 }
 
 fn signature(layer: &IntegerLayer) -> String {
-    let extents: String = extent_names(layer).iter().map(|name| format!("int32_t {name}, ")).collect();
-    format!("int {}(const int8_t *input, {extents}int8_t *output)", layer.identifier)
+    let extents: String = extent_names(layer)
+        .iter()
+        .map(|name| format!("int32_t {name}, "))
+        .collect();
+    format!(
+        "int {}(const int8_t *input, {extents}int8_t *output)",
+        layer.identifier
+    )
 }
 
 pub fn header(layers: &[IntegerLayer]) -> String {
@@ -49,35 +58,87 @@ pub fn header(layers: &[IntegerLayer]) -> String {
             format!("INPUT_SCALE {:.9e}", layer.input_scale),
             format!("OUTPUT_SCALE {:.9e}", layer.output_scale),
         ];
-        defines.extend(extent_names(layer).iter().zip(&layer.axes).map(|(name, axis)| {
-            let growth = axis.pad_before + axis.pad_after - axis.span();
-            format!("OUTPUT_{}({name}) ((({name}) + ({growth})) / {} + 1)", name.to_uppercase(), axis.stride)
-        }));
-        let defines: String = defines.iter().map(|define| format!("#define {upper}_{define}\n")).collect();
-        format!("\n{}{defines}{};\n", if layer.relu { "/* Includes a ReLU. */\n" } else { "" }, signature(layer))
+        defines.extend(
+            extent_names(layer)
+                .iter()
+                .zip(&layer.axes)
+                .map(|(name, axis)| {
+                    let growth = axis.pad_before + axis.pad_after - axis.span();
+                    format!(
+                        "OUTPUT_{}({name}) ((({name}) + ({growth})) / {} + 1)",
+                        name.to_uppercase(),
+                        axis.stride
+                    )
+                }),
+        );
+        let defines: String = defines
+            .iter()
+            .map(|define| format!("#define {upper}_{define}\n"))
+            .collect();
+        format!(
+            "\n{}{defines}{};\n",
+            if layer.relu {
+                "/* Includes a ReLU. */\n"
+            } else {
+                ""
+            },
+            signature(layer)
+        )
     };
-    [HEADER_START, &layers.iter().map(declare).collect::<String>(), HEADER_END].concat()
+    [
+        HEADER_START,
+        &layers.iter().map(declare).collect::<String>(),
+        HEADER_END,
+    ]
+    .concat()
 }
 
 fn rows(values: impl Iterator<Item = String>, per_row: usize) -> String {
-    values.collect::<Vec<_>>().chunks(per_row).map(|row| format!("        {},\n", row.join(", "))).collect()
+    values
+        .collect::<Vec<_>>()
+        .chunks(per_row)
+        .map(|row| format!("        {},\n", row.join(", ")))
+        .collect()
 }
 
 pub fn source(layers: &[IntegerLayer]) -> String {
     let define = |layer: &IntegerLayer| {
-        let IntegerLayer { groups, mantissa, shift, pad_value, .. } = layer;
+        let IntegerLayer {
+            groups,
+            mantissa,
+            shift,
+            pad_value,
+            ..
+        } = layer;
         let (weights, bias) = (
             rows(layer.packed.iter().map(|byte| format!("0x{byte:02x}")), 16),
             rows(layer.bias.iter().map(i32::to_string), 8),
         );
-        let (axes, extents) = ([&[Axis::UNIT; 2], &layer.axes[..]].concat(), [&["1"; 2], extent_names(layer)].concat());
+        let (axes, extents) = (
+            [&[Axis::UNIT; 2], &layer.axes[..]].concat(),
+            [&["1"; 2], extent_names(layer)].concat(),
+        );
         let axis = |axis: &Axis| {
-            format!("{{{}, {}, {}, {}, {}}}", axis.span(), axis.stride, axis.dilation, axis.pad_before, axis.pad_after)
+            format!(
+                "{{{}, {}, {}, {}, {}}}",
+                axis.span(),
+                axis.stride,
+                axis.dilation,
+                axis.pad_before,
+                axis.pad_after
+            )
         };
-        let (y, x, extents) =
-            (axis(&axes[axes.len() - 2]), axis(&axes[axes.len() - 1]), extents[extents.len() - 2..].join(", "));
-        let (inputs, outputs, relu, dense) =
-            (layer.inputs / groups, layer.bias.len() / groups, u8::from(layer.relu), u8::from(layer.axes.is_empty()));
+        let (y, x, extents) = (
+            axis(&axes[axes.len() - 2]),
+            axis(&axes[axes.len() - 1]),
+            extents[extents.len() - 2..].join(", "),
+        );
+        let (inputs, outputs, relu, dense) = (
+            layer.inputs / groups,
+            layer.bias.len() / groups,
+            u8::from(layer.relu),
+            u8::from(layer.axes.is_empty()),
+        );
         format!(
             "\n{} {{\n    static const uint8_t weights[] = {{\n{weights}    }};\n    static const int32_t bias[] = {{\n{bias}    }};\n    \
              static const layer_t layer = {{weights, bias, {groups}, {inputs}, {outputs}, {y}, {x}, {mantissa}u, {shift}, {relu}, {dense}, {pad_value}}};\n    \
@@ -86,5 +147,10 @@ pub fn source(layers: &[IntegerLayer]) -> String {
         )
     };
     let start = "/* Generated by engine-build; see pot5.h. */\n#include \"pot5.h\"\n\n#include <stddef.h>\n\n";
-    [start, include_str!("kernel.c"), &layers.iter().map(define).collect::<String>()].concat()
+    [
+        start,
+        include_str!("kernel.c"),
+        &layers.iter().map(define).collect::<String>(),
+    ]
+    .concat()
 }

@@ -8,7 +8,7 @@ mod tests;
 pub use integer::Normalisation;
 
 use super::audio_error::Rig;
-use super::{QuantisedLayer, applied};
+use super::layers::{QuantisedLayer, applied};
 use crate::files;
 use crate::onnx::Index;
 use crate::passes::taps;
@@ -21,6 +21,7 @@ pub struct Program {
 }
 
 impl Program {
+    pub const FILES: [&str; 2] = ["pot5.h", "pot5.c"];
     /// Calibrates each layer on what reaches it in the quantised model. `first` is how the first
     /// layer's input was normalised; the C code then takes the input as it was before that.
     pub fn new(rig: &Rig, layers: &[QuantisedLayer], first: Normalisation) -> Result<Self> {
@@ -34,31 +35,49 @@ impl Program {
             let layer = quantised.find(&index)?;
             let (bias, biased) = layer.bias(&index)?;
             let relu = index.only_consumer(biased).filter(|node| node.is("Relu"));
-            let ends = [layer.node.input_at(0), relu.map_or(biased, |relu| relu.output_at(0))];
+            let ends = [
+                layer.node.input_at(0),
+                relu.map_or(biased, |relu| relu.output_at(0)),
+            ];
             found.push((layer, bias, relu.is_some(), ends));
         }
-        let ends: Vec<(String, String)> =
-            found.iter().flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into()))).collect();
-        let (own_outputs, mut ranges) = (model.graph.output.len(), vec![Range::default(); ends.len()]);
+        let ends: Vec<(String, String)> = found
+            .iter()
+            .flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into())))
+            .collect();
+        let (own_outputs, mut ranges) =
+            (model.graph.output.len(), vec![Range::default(); ends.len()]);
         taps::expose(&mut model, &ends)?;
         rig.run(model, |outputs| {
-            ranges.iter_mut().zip(&outputs[own_outputs..]).try_for_each(|(range, values)| range.widen(&values.to_f64()))
+            ranges
+                .iter_mut()
+                .zip(&outputs[own_outputs..])
+                .try_for_each(|(range, values)| range.widen(&values.to_f64()))
         })?;
 
         let mut program = Self { layers: Vec::new() };
         for (number, (layer, bias, relu, _)) in found.iter().enumerate() {
             let QuantisedLayer { name, weights, .. } = &layers[number];
             let float = FloatLayer {
-                packed: weights.packed.as_ref().context("only pot5 layers can be written as C")?,
+                packed: weights
+                    .packed
+                    .as_ref()
+                    .context("only pot5 layers can be written as C")?,
                 scale: weights.scales[0].into(),
                 bias,
                 relu: *relu,
                 input: ranges[2 * number],
                 output: ranges[2 * number + 1],
-                normalisation: if number == 0 { first } else { Normalisation::NONE },
+                normalisation: if number == 0 {
+                    first
+                } else {
+                    Normalisation::NONE
+                },
             };
             let integer = IntegerLayer::new(emit::identifier(number, name), layer, &float);
-            program.layers.push(integer.with_context(|| format!("cannot write {name:?} as C"))?);
+            program
+                .layers
+                .push(integer.with_context(|| format!("cannot write {name:?} as C"))?);
         }
         Ok(program)
     }
@@ -69,7 +88,8 @@ impl Program {
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
-        files::write(&folder.join("pot5.h"), emit::header(&self.layers))?;
-        files::write(&folder.join("pot5.c"), emit::source(&self.layers))
+        let [header, source] = Self::FILES.map(|name| folder.join(name));
+        files::write(&header, emit::header(&self.layers))?;
+        files::write(&source, emit::source(&self.layers))
     }
 }

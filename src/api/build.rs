@@ -1,0 +1,103 @@
+//! Building an engine.
+
+use super::Runtime;
+use super::error::{Classify, Error};
+use crate::backend::profile::Profile;
+use crate::pipeline::{self, Builder};
+use std::path::Path;
+
+/// Builds a TensorRT plan, with its manifest beside it. TensorRT-RTX needs no GPU for that.
+///
+/// ```no_run
+/// let plan = engine_build::Build::new()
+///     .targets([89])
+///     .profile("mel:1x80x1", "mel:1x80x400", "mel:1x80x2000")
+///     .run("vocoder.onnx", "vocoder.trt")?;
+/// println!("scratch: {:?}", plan.scratch_bytes);
+/// # Ok::<(), engine_build::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Build {
+    runtime: Runtime,
+    targets: Vec<u32>,
+    profiles: Vec<[String; 3]>,
+}
+
+/// What a build made.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The compute capabilities that it runs on, such as 89.
+    pub targets: Vec<u32>,
+    /// The device memory that each profile needs beside the weights, where the builder said.
+    pub scratch_bytes: Vec<Option<u64>>,
+    /// False if the plan on disk was current, and so was kept.
+    pub was_built: bool,
+}
+
+impl Build {
+    /// For the GPU that is present, or with none for all that TensorRT-RTX serves. A graph whose
+    /// input is named `latent` or `audio` gets the two usual profiles.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the TensorRT.
+    #[must_use]
+    pub fn runtime(self, runtime: Runtime) -> Self {
+        Self { runtime, ..self }
+    }
+
+    /// The compute capabilities to build for, such as 89.
+    #[must_use]
+    pub fn targets(self, targets: impl IntoIterator<Item = u32>) -> Self {
+        Self {
+            targets: targets.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Adds a profile by its least, usual and largest shapes, each written as `latent:1x256x64`.
+    #[must_use]
+    pub fn profile(mut self, min: &str, opt: &str, max: &str) -> Self {
+        self.profiles.push([min, opt, max].map(String::from));
+        self
+    }
+
+    /// Builds `plan` from the graph in a file, unless it is current.
+    pub fn run(&self, graph: impl AsRef<Path>, plan: impl AsRef<Path>) -> Result<Plan, Error> {
+        let parse = |[min, opt, max]: &[String; 3]| {
+            Ok(Profile {
+                min: min.parse()?,
+                opt: opt.parse()?,
+                max: max.parse()?,
+            })
+        };
+        let profiles = self
+            .profiles
+            .iter()
+            .map(parse)
+            .collect::<anyhow::Result<Vec<_>>>()
+            .or_else_is(Error::Input)?;
+        let builder = Builder {
+            native: self.runtime.0.native.clone(),
+            sm: self.targets.clone(),
+            ..Builder::default()
+        };
+        let (manifest, was_built) =
+            pipeline::build_file(&builder, graph.as_ref(), plan.as_ref(), &profiles, None)
+                .or_else_is(Error::Build)?;
+        let engine = manifest
+            .engine
+            .ok_or(Error::Build("the manifest describes no engine".into()))?;
+        Ok(Plan {
+            targets: engine.targets.0,
+            scratch_bytes: engine
+                .profiles
+                .iter()
+                .map(|profile| profile.scratch_bytes)
+                .collect(),
+            was_built,
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! An output folder, as its plans and their manifests describe it.
+
+use super::manifest::Manifest;
+use super::recipe::Recipe;
+use super::{Member, Names};
+use crate::backend::tensorrt::{Targets, plan};
+use crate::backend::{Backend, GraphSource, Runnable};
+use crate::files;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+pub const REPORT: &str = "report.json";
+/// The subfolder for WAV excerpts of failed checks.
+pub const FAILURES: &str = "failures";
+const LOCK: &str = ".lock";
+
+/// Keeps other runs out of an output folder for as long as the result lives.
+pub fn lock(folder: &Path) -> Result<std::fs::File> {
+    files::lock(&folder.join(LOCK))
+}
+
+/// The same for a reader. A folder that cannot be locked is read-only, and so has no writer either.
+pub fn lock_to_read(folder: &Path) -> Option<std::fs::File> {
+    folder
+        .join(LOCK)
+        .exists()
+        .then(|| lock(folder).ok())
+        .flatten()
+}
+
+pub struct Plan {
+    /// Relative to the folder.
+    pub name: String,
+    pub member: Member,
+    /// None if it is missing or cannot be read.
+    pub manifest: Option<Manifest>,
+}
+
+/// One variant in one precision, with its plans for every target.
+pub struct Built {
+    pub folder: PathBuf,
+    pub names: Names,
+    pub plans: Vec<Plan>,
+}
+
+pub struct Contents {
+    pub built: Vec<Built>,
+    /// Plans that the pipeline did not name, relative to the folder.
+    pub other_plans: Vec<String>,
+}
+
+/// Finds every plan by its own file or by its manifest. `expected` names more, which may be gone.
+pub fn scan(folder: &Path, expected: impl IntoIterator<Item = String>) -> Result<Contents> {
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    let mut names: BTreeSet<String> = expected.into_iter().collect();
+    find_plans(folder, "", &mut names);
+    let (mut groups, mut other_plans): (BTreeMap<Names, Vec<Plan>>, _) =
+        (BTreeMap::new(), Vec::new());
+    for name in names {
+        match Names::of_plan(&name) {
+            Some((names, member)) => {
+                let manifest = Manifest::load(&folder.join(&name)).ok();
+                groups.entry(names).or_default().push(Plan {
+                    name,
+                    member,
+                    manifest,
+                });
+            }
+            None => other_plans.push(name),
+        }
+    }
+    ensure!(
+        !groups.is_empty(),
+        "{} is not the output folder of a finished run: it has no plan",
+        folder.display()
+    );
+    let built = groups
+        .into_iter()
+        .map(|(names, plans)| Built {
+            folder: folder.into(),
+            names,
+            plans,
+        })
+        .collect();
+    Ok(Contents { built, other_plans })
+}
+
+fn find_plans(folder: &Path, prefix: &str, found: &mut BTreeSet<String>) {
+    // Linked folders are followed, so the depth is bounded.
+    const MOST_DEPTH: usize = 4;
+    for path in files::entries(folder) {
+        let name = format!("{prefix}{}", files::name_of(&path));
+        let plan = name.strip_suffix(".json").unwrap_or(&name);
+        // A folder with a lock of its own is another run's output.
+        if path.is_dir() && !path.join(LOCK).exists() && prefix.matches('/').count() < MOST_DEPTH {
+            find_plans(&path, &format!("{name}/"), found);
+        } else if plan.ends_with(".trt") {
+            found.insert(plan.into());
+        }
+    }
+}
+
+/// The one codec in a folder that has all of `members` and agrees with what is given.
+pub fn choose(
+    folder: &Path,
+    members: &[Member],
+    is_wanted: impl Fn(&Names) -> bool,
+) -> Result<Built> {
+    let list = |all: &[Built]| {
+        all.iter()
+            .map(|built| built.names.to_string())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let has_members = |built: &Built| members.iter().all(|&member| built.has(member));
+    let (mut fitting, others): (Vec<Built>, Vec<Built>) = scan(folder, [])?
+        .built
+        .into_iter()
+        .partition(|built| is_wanted(&built.names) && has_members(built));
+    match fitting.len() {
+        0 => bail!(
+            "{} has no such {}oder; it has {}",
+            folder.display(),
+            members[0].kind().prefix(),
+            list(&others)
+        ),
+        1 => Ok(fitting.remove(0)),
+        _ => bail!(
+            "{} holds {}; choose one by its variant and precision",
+            folder.display(),
+            list(&fitting)
+        ),
+    }
+}
+
+impl Plan {
+    pub fn targets(&self) -> Option<&Targets> {
+        Some(&self.manifest.as_ref()?.engine.as_ref()?.targets)
+    }
+}
+
+impl Built {
+    pub fn graph(&self, member: Member) -> PathBuf {
+        self.folder.join(self.names.graph(member))
+    }
+
+    pub fn has(&self, member: Member) -> bool {
+        self.plans.iter().any(|plan| plan.member == member) || self.graph(member).exists()
+    }
+
+    /// The plan of a member that a back end runs, or failing that any.
+    pub fn plan_for(&self, member: Member, backend: &dyn Backend) -> Option<&Plan> {
+        let runs = |plan: &Plan| {
+            plan.targets()
+                .is_some_and(|targets| backend.check_runs(targets).is_ok())
+        };
+        self.plans
+            .iter()
+            .filter(|plan| plan.member == member)
+            .min_by_key(|plan| !runs(plan))
+    }
+
+    /// A member's manifest: its graph's, or if that is gone, a plan's.
+    pub fn manifest(&self, member: Member) -> Option<Manifest> {
+        let of_plan = || {
+            self.plans
+                .iter()
+                .filter(|plan| plan.member == member)
+                .find_map(|plan| plan.manifest.clone())
+        };
+        Manifest::load(&self.graph(member)).ok().or_else(of_plan)
+    }
+
+    pub fn recipe(&self) -> Result<Recipe> {
+        let recipe = Member::BUILT
+            .into_iter()
+            .find_map(|member| self.manifest(member)?.recipe);
+        recipe.with_context(|| {
+            format!(
+                "no manifest of {} in {} can be read",
+                self.names,
+                self.folder.display()
+            )
+        })
+    }
+
+    /// A member as it was built. A plan or graph that has changed since is refused.
+    pub fn runnable(&self, member: Member, backend: &dyn Backend) -> Result<Runnable> {
+        let path = self
+            .plan_for(member, backend)
+            .map_or(self.graph(member), |plan| self.folder.join(&plan.name));
+        ensure!(
+            Manifest::of_intact(&path).is_some(),
+            "{} is missing or has changed since it was built",
+            path.display()
+        );
+        runnable_at(&path)
+    }
+}
+
+/// A graph or a plan, told by its content. A plan's manifest adds its graph, profiles and options.
+pub fn runnable_at(path: &Path) -> Result<Runnable> {
+    if !plan::is_plan(path)? {
+        return Ok(Runnable::of_graph(GraphSource::File(path.into())));
+    }
+    let engine = Manifest::of_intact(path).and_then(|manifest| manifest.engine);
+    Ok(Runnable {
+        graph: engine
+            .as_ref()
+            .and_then(|engine| engine.graph_beside(path))
+            .map(GraphSource::File),
+        plan: Some(path.into()),
+        profiles: engine
+            .as_ref()
+            .map(|engine| engine.shapes())
+            .unwrap_or_default(),
+        options: engine.map(|engine| engine.options).unwrap_or_default(),
+    })
+}
+
+/// The same for a file that the user named. Its graph never runs in place of a plan.
+pub fn named_runnable(path: &Path, backend: &dyn Backend) -> Result<Runnable> {
+    let runnable = runnable_at(path)?;
+    ensure!(
+        runnable.plan.is_none() || backend.runs_engines(),
+        "{} is a plan, which needs a GPU to run",
+        path.display()
+    );
+    Ok(runnable)
+}

@@ -1,0 +1,189 @@
+//! The JSON file beside each graph and plan: what it is, and what it was made from.
+//!
+//! It is written after its file and holds that file's hash, so a run that is killed between the two
+//! leaves a pair that disagrees, and is rebuilt.
+
+use super::Member;
+use super::recipe::Recipe;
+use crate::audio::quantise::Rounding;
+use crate::backend::profile::Profile;
+use crate::backend::tensorrt::{BuildOptions, Targets, Version};
+use crate::files::{self, Stamp};
+use crate::inspect::spec::ModelSpec;
+use crate::limiter::LimiterParams;
+use crate::onnx::Graph;
+use crate::passes::record::Record;
+use crate::passes::tuning::{self, Tuning};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    /// A digest of everything that the file's content depends on.
+    pub key: String,
+    pub file: Stamp,
+    /// The original model, and then its side files.
+    pub sources: Vec<Source>,
+    pub recipe: Option<Recipe>,
+    /// The limiter's parameters and the form of the tail.
+    pub graft: Option<Record>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    /// For a pipeline's graph: a digest of the program, the sources and the options that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derivation: Option<String>,
+    /// Present for a pipeline's decoders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_to: Option<HeldTo>,
+    /// Present for a plan.
+    #[serde(flatten)]
+    pub engine: Option<Engine>,
+}
+
+/// What the run asked of a pair of decoders, which `verify` asks again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldTo {
+    pub limiter: LimiterParams,
+    pub rounding: Rounding,
+    /// The recipe's `decoder.inputs`, as absolute paths.
+    pub inputs: Vec<PathBuf>,
+    /// The graphs that the noclip decoder's audio is compared with.
+    pub references: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub path: String,
+    #[serde(flatten)]
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Engine {
+    /// The graph that the builder read, relative to the plan's folder.
+    pub graph: Source,
+    pub tensorrt: Version,
+    pub targets: Targets,
+    pub options: BuildOptions,
+    pub loads_in_upstream_runtime: bool,
+    /// Says so if a target is outside NVIDIA's support matrix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
+    pub profiles: Vec<BuiltProfile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuiltProfile {
+    #[serde(flatten)]
+    pub shapes: Profile,
+    pub scratch_bytes: Option<u64>,
+    /// The bindings and their buffers at the profile's largest shapes.
+    pub spec: ModelSpec,
+}
+
+impl Source {
+    pub fn of(path: &Path, known: &[Stamp]) -> Result<Self> {
+        Ok(Self {
+            path: path.display().to_string(),
+            stamp: Stamp::of(path, known)?,
+        })
+    }
+}
+
+impl Engine {
+    /// The profiles that limit its shapes.
+    pub fn shapes(&self) -> Vec<Profile> {
+        let shapes = self.profiles.iter().map(|profile| profile.shapes.clone());
+        shapes
+            .filter(|profile| *profile != Profile::default())
+            .collect()
+    }
+
+    /// The graph that `plan` was built from, if it is unchanged.
+    pub fn graph_beside(&self, plan: &Path) -> Option<PathBuf> {
+        let path = files::folder_of(plan).join(&self.graph.path);
+        (Stamp::of(&path, [&self.graph.stamp]).ok()?.sha256 == self.graph.stamp.sha256)
+            .then_some(path)
+    }
+}
+
+impl Manifest {
+    /// For a graph that no recipe made.
+    pub fn new(key: String, file: Stamp, sources: Vec<Source>, graph: &Graph) -> Self {
+        let (graft, tuning) = (Record::find(graph), tuning::found_in(graph));
+        Self {
+            format: FORMAT,
+            key,
+            file,
+            sources,
+            recipe: None,
+            graft,
+            tuning,
+            derivation: None,
+            held_to: None,
+            engine: None,
+        }
+    }
+    /// What the run asked for, or else what the graft recorded.
+    pub fn limiter(&self) -> Option<LimiterParams> {
+        self.held_to
+            .as_ref()
+            .map(|held| held.limiter)
+            .or(self.graft.as_ref()?.limiter)
+    }
+
+    pub fn path_for(file: &Path) -> PathBuf {
+        files::with_suffix(file, ".json")
+    }
+
+    pub fn load(file: &Path) -> Result<Self> {
+        files::load_json(&Self::path_for(file), "manifest", FORMAT)
+    }
+
+    /// The manifest of `file`, if the file is still the one that it describes.
+    pub fn of_intact(file: &Path) -> Option<Self> {
+        let manifest = Self::load(file).ok()?;
+        let now = Stamp::of(file, [&manifest.file]).ok()?;
+        if now.sha256 != manifest.file.sha256 {
+            log::warn!(
+                "{} does not match its manifest: it is damaged or was replaced",
+                file.display()
+            );
+            return None;
+        }
+        Some(Self {
+            file: now,
+            ..manifest
+        })
+    }
+
+    /// Every stamp that the manifest of `file` holds, to spare hashing those files again.
+    pub fn known_stamps(file: &Path) -> Vec<Stamp> {
+        let Ok(manifest) = Self::load(file) else {
+            return Vec::new();
+        };
+        let sources = manifest
+            .sources
+            .into_iter()
+            .chain(manifest.engine.map(|engine| engine.graph));
+        sources
+            .map(|source| source.stamp)
+            .chain([manifest.file])
+            .collect()
+    }
+
+    /// Leaves an equal manifest untouched.
+    pub fn save(&self, file: &Path) -> Result<()> {
+        let same = Self::load(file)
+            .is_ok_and(|old| serde_json::to_value(old).ok() == serde_json::to_value(self).ok());
+        if same {
+            Ok(())
+        } else {
+            files::write_json(&Self::path_for(file), self)
+        }
+    }
+}

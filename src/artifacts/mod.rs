@@ -1,0 +1,10 @@
+//! What is kept on disk between runs: recipes, manifests and the output folder.
+
+pub mod folder;
+mod geometry;
+pub mod manifest;
+mod names;
+pub mod recipe;
+
+pub use geometry::{Codec, MOST_LATENTS};
+pub use names::{Kind, Member, Names};

@@ -1,0 +1,269 @@
+//! Recipes: which files make a variant, and how its engines are built.
+
+use super::{Codec, Kind};
+use crate::backend::profile::{Profile, Shapes};
+use crate::inspect::contract::Contract;
+use crate::onnx::Graph;
+use crate::passes::precision::Precision;
+use crate::passes::tuning::Tuning;
+use crate::{audio, files};
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+const FORMAT: u32 = 1;
+const USUAL_TUNING_BOUND_DB: f64 = -25.0;
+const BUILT_IN: [&str; 5] = [
+    include_str!("../../engines/demo.toml"),
+    include_str!("../../engines/same-s.toml"),
+    include_str!("../../engines/same-l.toml"),
+    include_str!("../../engines/mimi.toml"),
+    include_str!("../../engines/mimi-codes.toml"),
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Recipe {
+    pub format: u32,
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    pub sample_rate: u32,
+    /// The default.
+    pub precision: Precision,
+    /// By default fast, except in fp32.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    /// The most error that the fast tuning may add to the exact one's audio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tuning_error_db: Option<f64>,
+    /// Removes dither, so that two decodes agree.
+    #[serde(default)]
+    pub deterministic: bool,
+    #[serde(default)]
+    pub source: Source,
+    #[serde(default)]
+    pub codec: Codec,
+    pub decoder: Part,
+    pub encoder: Option<Part>,
+    /// Where the recipe's relative paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Source {
+    /// A Hugging Face repository.
+    pub repository: Option<String>,
+    /// The repository's folder that holds the files.
+    pub folder: Option<String>,
+    pub licence: Option<String>,
+    /// Generates the demo codec in place of any file.
+    pub demo: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Part {
+    /// By the precision that they hold: the names to try, in order.
+    pub files: BTreeMap<Precision, Vec<String>>,
+    pub profiles: Vec<Bounds>,
+    /// For a decoder with several outputs.
+    pub output: Option<String>,
+    /// For a decoder with a float output.
+    pub time_axis: Option<i64>,
+    /// `.npz` files with values for a decoder's inputs.
+    pub inputs: Vec<PathBuf>,
+    pub contract: Contract,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    min: Extent,
+    opt: Extent,
+    max: Extent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a length in latents, or shapes such as \"mel:1x80x100\""
+)]
+enum Extent {
+    Latents(u32),
+    Shapes(String),
+}
+
+impl Recipe {
+    pub fn built_in() -> Result<Vec<Self>> {
+        BUILT_IN.into_iter().map(Self::parse).collect()
+    }
+
+    /// `all` is every variant whose files are published: both SAME codecs.
+    pub fn named(variant: &str) -> Result<Vec<Self>> {
+        let (chosen, others): (Vec<Self>, Vec<Self>) =
+            Self::built_in()?.into_iter().partition(|recipe| {
+                recipe.name == variant || variant == "all" && recipe.source.repository.is_some()
+            });
+        let names: Vec<&str> = others.iter().map(|recipe| recipe.name.as_str()).collect();
+        ensure!(
+            !chosen.is_empty(),
+            "there is no variant {variant:?}; the variants are {}",
+            names.join(", ")
+        );
+        Ok(chosen)
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let recipe = Self::parse(&files::read_text(path)?)
+            .with_context(|| format!("cannot read {} as a recipe", path.display()))?;
+        Ok(Self {
+            folder: files::folder_of(path).into(),
+            ..recipe
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let recipe: Self = files::parse_toml(text, FORMAT)?;
+        let is_plain = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
+        ensure!(
+            recipe.name.starts_with(char::is_alphanumeric) && recipe.name.chars().all(is_plain),
+            "the name {:?} becomes a folder, so it takes only letters, digits, `-`, `_` and `.`",
+            recipe.name
+        );
+        audio::check_rate(recipe.sample_rate)?;
+        recipe.codec.check().context("[codec]")?;
+        ensure!(
+            recipe
+                .max_tuning_error_db
+                .is_none_or(|level| (-300.0..0.0).contains(&level)),
+            "max_tuning_error_db is the error's level under the signal, so it is negative, such as -25"
+        );
+        for (kind, part) in recipe.parts() {
+            let has_files =
+                !part.files.is_empty() && part.files.values().all(|names| !names.is_empty());
+            ensure!(
+                recipe.source.demo || has_files,
+                "[{}oder] names no file; write files.fp32 = [\"model.onnx\"]",
+                kind.prefix()
+            );
+            let extents = part
+                .profiles
+                .iter()
+                .flat_map(|bounds| [&bounds.min, &bounds.opt, &bounds.max]);
+            for extent in extents {
+                if let Extent::Shapes(text) = extent {
+                    text.parse::<Shapes>()?;
+                }
+            }
+        }
+        Ok(recipe)
+    }
+
+    pub fn part(&self, kind: Kind) -> Result<&Part> {
+        let part = self.parts().find(|(own, _)| *own == kind);
+        Ok(part
+            .with_context(|| format!("the recipe {} has no encoder", self.name))?
+            .1)
+    }
+
+    pub fn tuning_bound_db(&self) -> f64 {
+        self.max_tuning_error_db.unwrap_or(USUAL_TUNING_BOUND_DB)
+    }
+
+    /// The decoder's `inputs`, as absolute paths.
+    pub fn input_files(&self) -> Result<Vec<PathBuf>> {
+        Ok(self
+            .decoder
+            .inputs
+            .iter()
+            .map(|path| std::path::absolute(self.folder.join(path)))
+            .collect::<Result<_, _>>()?)
+    }
+
+    /// How many steps of an input make one latent.
+    pub fn steps_per_latent(&self, kind: Kind) -> u64 {
+        if kind == Kind::Enc {
+            self.codec.samples_per_latent as u64
+        } else {
+            1
+        }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = (Kind, &Part)> {
+        [(Kind::Dec, &self.decoder)]
+            .into_iter()
+            .chain(self.encoder.iter().map(|encoder| (Kind::Enc, encoder)))
+    }
+
+    /// The part of a recipe whose contract a graph meets. Among several it is the one that says most
+    /// about the graph, and on a tie none.
+    pub fn describing<'r>(
+        recipes: &'r [Self],
+        graph: &Graph,
+    ) -> Option<(&'r Self, Kind, &'r Part)> {
+        let parts = recipes
+            .iter()
+            .flat_map(|recipe| recipe.parts().map(move |(kind, part)| (recipe, kind, part)));
+        let mut fitting: Vec<_> = parts
+            .filter(|(recipe, kind, part)| recipe.fits(*kind, part, graph))
+            .collect();
+        let most = fitting
+            .iter()
+            .map(|(.., part)| part.contract.evidence(graph))
+            .max()?;
+        fitting.retain(|(.., part)| part.contract.evidence(graph) == most);
+        fitting.pop().filter(|_| fitting.is_empty())
+    }
+
+    /// An open axis fits any contract. The demo is generated with its channels fixed, so a graph
+    /// that leaves them open is something else.
+    fn fits(&self, kind: Kind, part: &Part, graph: &Graph) -> bool {
+        let latent = if kind == Kind::Enc {
+            graph.output.first()
+        } else {
+            graph.input.first()
+        };
+        let has_fixed_width = latent
+            .and_then(|latent| latent.dims()?.get(1)?.fixed())
+            .is_some();
+        part.contract.describes(graph) && (has_fixed_width || !self.source.demo)
+    }
+
+    pub fn profiles(&self, kind: Kind, part: &Part, graph: &Graph) -> Result<Vec<Profile>> {
+        let steps = self.steps_per_latent(kind);
+        let shapes = |extent: &Extent| match extent {
+            Extent::Latents(latents) => Shapes::at_length(graph, u64::from(*latents) * steps),
+            Extent::Shapes(text) => text.parse(),
+        };
+        part.profiles
+            .iter()
+            .map(|bounds| {
+                Ok(Profile {
+                    min: shapes(&bounds.min)?,
+                    opt: shapes(&bounds.opt)?,
+                    max: shapes(&bounds.max)?,
+                })
+            })
+            .collect()
+    }
+}
+
+impl Part {
+    /// The files for a precision, and what they hold. Anything but fp8 can be converted to.
+    pub fn files_for(&self, precision: Precision) -> Result<(Precision, &[String])> {
+        let convertible = self
+            .files
+            .iter()
+            .find(|(held, _)| **held != Precision::Fp8 && precision != Precision::Fp8);
+        match self.files.get_key_value(&precision).or(convertible) {
+            Some((held, names)) => Ok((*held, names)),
+            None => {
+                bail!("the recipe has no {precision} file, and none that can be converted to that")
+            }
+        }
+    }
+}

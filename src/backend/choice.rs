@@ -1,0 +1,80 @@
+//! Chooses the back end.
+
+use super::engines::Engines;
+use super::native::Native;
+use super::tensorrt::{Targets, TensorRt};
+use super::{Backend, Cpu, driver};
+use anyhow::{Context, Result};
+
+/// What runs the models.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BackendChoice {
+    /// TensorRT where there is a GPU for it, and otherwise the CPU.
+    #[default]
+    Auto,
+    /// The ONNX graphs, in ONNX Runtime.
+    Cpu,
+    /// The engines on the GPU, or else an error.
+    TensorRt,
+}
+
+/// What the user has said about running models.
+#[derive(Clone, Debug, Default)]
+pub struct Runtime {
+    pub native: Native,
+    pub choice: BackendChoice,
+    /// Enqueue every call, without capturing a CUDA graph.
+    pub no_cuda_graph: bool,
+}
+
+impl Runtime {
+    pub fn backend(&self) -> Result<Box<dyn Backend>> {
+        let gpu = match (self.choice, driver::find()) {
+            (BackendChoice::Cpu, _) | (BackendChoice::Auto, Err(_)) => {
+                return Ok(Box::new(Cpu::new(&self.native)));
+            }
+            (_, Err(reason)) => anyhow::bail!(
+                "--backend tensorrt needs a GPU: {reason}. --backend cpu runs the graphs in ONNX Runtime instead"
+            ),
+            (_, Ok(gpu)) => gpu,
+        };
+        let tensorrt = TensorRt::load(&self.native)?;
+        match tensorrt
+            .release
+            .check_serves(gpu.sm)
+            .with_context(|| gpu.name.clone())
+        {
+            Ok(()) => Ok(Box::new(Engines::new(
+                tensorrt,
+                gpu,
+                &self.native,
+                !self.no_cuda_graph,
+            )?)),
+            Err(reason) => self.fall_back(reason),
+        }
+    }
+
+    /// `backend` if it runs plans for all these targets, and otherwise the CPU where that is allowed.
+    pub fn running<'t>(
+        &self,
+        backend: Box<dyn Backend>,
+        targets: impl IntoIterator<Item = &'t Targets>,
+    ) -> Result<Box<dyn Backend>> {
+        match targets
+            .into_iter()
+            .try_for_each(|targets| backend.check_runs(targets))
+        {
+            Ok(()) => Ok(backend),
+            Err(reason) => self.fall_back(reason),
+        }
+    }
+
+    fn fall_back(&self, reason: anyhow::Error) -> Result<Box<dyn Backend>> {
+        if self.choice != BackendChoice::Auto {
+            return Err(reason);
+        }
+        log::warn!("using the CPU: {reason:#}");
+        Ok(Box::new(Cpu::new(&self.native)))
+    }
+}

@@ -1,0 +1,144 @@
+//! The back end that runs TensorRT engines on a GPU.
+
+use super::driver::Gpu;
+use super::gpu::{Cuda, GpuRunner};
+use super::native::{self, Native};
+use super::runnable::{Backend, GraphSource, Notes, Runnable, Sizing};
+use super::tensorrt::{Targets, TensorRt, plan};
+use super::{Cpu, Runner};
+use crate::files::{self, AtomicFile, ScratchDir};
+use crate::passes::lower;
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub struct Engines {
+    tensorrt: &'static TensorRt,
+    gpu: &'static Gpu,
+    cuda_graphs: bool,
+    cpu: Cpu,
+    notes: Notes,
+    /// Holds the timing cache of the temporary engines, so that twins pick the same kernels.
+    timings: ScratchDir,
+}
+
+impl Engines {
+    pub fn new(
+        tensorrt: &'static TensorRt,
+        gpu: &'static Gpu,
+        native: &Native,
+        cuda_graphs: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            tensorrt,
+            gpu,
+            cuda_graphs,
+            cpu: Cpu::new(native),
+            notes: Notes::default(),
+            timings: ScratchDir::new()?,
+        })
+    }
+
+    fn targets(&self) -> Targets {
+        Targets(vec![self.gpu.sm])
+    }
+
+    fn load(&self, path: &Path, kernel_cache: &Path) -> Result<Box<dyn Runner>> {
+        let bytes = files::map(&files::open(path)?)?;
+        let origin = plan::check(&bytes, self.tensorrt.version)?;
+        let device = Cuda::load(self.tensorrt, self.gpu, &bytes, kernel_cache);
+        let device = device.with_context(|| format!("it is a plan from {origin}"))?;
+        Ok(Box::new(GpuRunner::new(device, self.cuda_graphs)?))
+    }
+
+    fn build_temporary(
+        &self,
+        source: &GraphSource,
+        model: &Runnable,
+        sizing: Sizing,
+    ) -> Result<Box<dyn Runner>> {
+        let (mut graph, scratch) = (source.load()?, ScratchDir::new()?);
+        let is_standard = !graph.graph.node.iter().any(lower::can_lower);
+        if !is_standard {
+            lower::apply(&mut graph)?;
+            self.notes.add("custom operators were lowered for TensorRT");
+        }
+        let graph_path = source.file_holding(&graph, is_standard, &scratch)?;
+        let profiles = if model.profiles.is_empty() {
+            sizing.profiles(&graph.graph)?
+        } else {
+            model.profiles.clone()
+        };
+
+        log::info!("building a temporary engine");
+        let (plan_path, timings) = (
+            scratch.path().join("model.trt"),
+            self.timings.path().join("timing.cache"),
+        );
+        let plan = AtomicFile::create(&plan_path)?;
+        self.tensorrt.build(
+            &graph_path,
+            &profiles,
+            &self.targets(),
+            &model.options,
+            Some(&timings),
+            &plan,
+        )?;
+        plan.commit()?;
+        self.load(
+            &plan_path,
+            &native::cache()?.join("kernels").join(graph.fingerprint()),
+        )
+    }
+}
+
+impl Backend for Engines {
+    fn name(&self) -> String {
+        format!("TensorRT on {}", self.gpu.name)
+    }
+
+    fn versions(&self) -> Result<BTreeMap<String, String>> {
+        Ok([
+            ("gpu".into(), self.gpu.to_string()),
+            ("tensorrt".into(), self.tensorrt.version.to_string()),
+        ]
+        .into())
+    }
+
+    fn check_runs(&self, targets: &Targets) -> Result<()> {
+        ensure!(
+            targets.0.contains(&self.gpu.sm),
+            "plans for SM {:?} cannot run on {}",
+            targets.0,
+            self.gpu
+        );
+        Ok(())
+    }
+
+    fn open(&self, model: &Runnable, sizing: Sizing) -> Result<Box<dyn Runner>> {
+        self.tensorrt
+            .release
+            .caveat(&self.targets())
+            .iter()
+            .for_each(|caveat| self.notes.add(caveat));
+        match &model.plan {
+            Some(plan) => self.load(plan, &files::with_suffix(plan, ".kernels")),
+            None => self.build_temporary(
+                model
+                    .graph
+                    .as_ref()
+                    .context("there is no graph and no plan")?,
+                model,
+                sizing,
+            ),
+        }
+    }
+
+    fn graph_backend(&self) -> Option<&dyn Backend> {
+        Some(&self.cpu)
+    }
+
+    fn take_notes(&self) -> Vec<String> {
+        self.notes.take()
+    }
+}

@@ -1,0 +1,23 @@
+//! Running graphs and building engines: ONNX Runtime, TensorRT and CUDA, all loaded at run time.
+
+pub mod arrays;
+mod choice;
+pub mod cpu;
+pub mod driver;
+mod engines;
+mod gpu;
+pub mod native;
+pub mod profile;
+mod runnable;
+mod runner;
+pub mod stage;
+mod tensor;
+pub mod tensorrt;
+#[cfg(test)]
+pub mod tests;
+
+pub use choice::{BackendChoice, Runtime};
+pub use cpu::Cpu;
+pub use runnable::{Backend, GraphSource, Runnable, Sizing};
+pub use runner::{Binding, Runner};
+pub use tensor::{Tensor, Tensors};

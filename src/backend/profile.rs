@@ -1,0 +1,228 @@
+//! Optimization profiles: the range of shapes that an engine takes.
+
+use super::{Tensor, Tensors};
+use crate::onnx::{Dim, Graph, ValueInfo};
+use anyhow::{Context, Error, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+/// A shape for each input, written `latent:1x256x64,other:3`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shapes(pub BTreeMap<String, Vec<u64>>);
+
+impl FromStr for Shapes {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let shape = |item: &str| {
+            let (name, dims) = item.rsplit_once(':')?;
+            let size = |size: &str| size.trim().parse::<u32>().ok().map(u64::from);
+            let dims = dims
+                .split(['x', 'X', '×'])
+                .filter(|_| !dims.trim().is_empty())
+                .map(size)
+                .collect::<Option<_>>()?;
+            Some((name.trim().trim_matches('\'').to_owned(), dims))
+        };
+        let shapes = text.split(',').map(|item| {
+            shape(item).with_context(|| format!("expected NAME:1x256x64, found {item:?}"))
+        });
+        shapes.collect::<Result<_>>().map(Self)
+    }
+}
+
+impl fmt::Display for Shapes {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let shape = |(name, sizes): (&String, &Vec<u64>)| {
+            format!(
+                "{name}:{}",
+                sizes
+                    .iter()
+                    .map(u64::to_string)
+                    .collect::<Vec<_>>()
+                    .join("x")
+            )
+        };
+        out.pad(&self.0.iter().map(shape).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub min: Shapes,
+    pub opt: Shapes,
+    pub max: Shapes,
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.max.0.is_empty() {
+            write!(out, "fixed shapes")
+        } else {
+            write!(out, "{} to {}", self.min, self.max)
+        }
+    }
+}
+
+fn is_dynamic(input: &ValueInfo) -> bool {
+    input
+        .dims()
+        .is_none_or(|dims| dims.iter().any(|dim| dim.fixed().is_none()))
+}
+
+pub fn dynamic_inputs(graph: &Graph) -> Vec<&ValueInfo> {
+    graph
+        .fed_inputs()
+        .into_iter()
+        .filter(|input| is_dynamic(input))
+        .collect()
+}
+
+impl Shapes {
+    /// Scalars are left out.
+    pub fn of(tensors: &Tensors) -> Self {
+        let shapes = tensors
+            .iter()
+            .map(|(name, value)| (name.clone(), value.sizes()));
+        Self(shapes.filter(|(_, sizes)| !sizes.is_empty()).collect())
+    }
+
+    pub fn merged(parts: &[Self]) -> Self {
+        Self(parts.iter().flat_map(|shapes| shapes.0.clone()).collect())
+    }
+
+    /// The shape of a graph's one dynamic input at a given length. An open batch axis is 1.
+    pub fn at_length(graph: &Graph, length: u64) -> Result<Self> {
+        let inputs = dynamic_inputs(graph);
+        let &[input] = &inputs[..] else {
+            bail!(
+                "expected one input of open length, found {:?}",
+                inputs.iter().map(|input| input.name()).collect::<Vec<_>>()
+            );
+        };
+        let mut dims = input.dims().unwrap_or_default();
+        let declared = Dim::list(&dims);
+        if let [batch @ Dim::Open(_), _, _, ..] = &mut dims[..] {
+            *batch = Dim::Fixed(1);
+        }
+        let open = dims.iter().filter(|dim| dim.fixed().is_none()).count();
+        ensure!(
+            open == 1,
+            "input {:?}: expected one axis of open length, found {declared}",
+            input.name()
+        );
+        Ok(Self(
+            [(
+                input.name().into(),
+                dims.iter()
+                    .map(|dim| dim.fixed().unwrap_or(length))
+                    .collect(),
+            )]
+            .into(),
+        ))
+    }
+
+    /// Checks that each shape belongs to one of `inputs` and agrees with what that declares.
+    pub fn check(&self, inputs: &[&ValueInfo]) -> Result<()> {
+        for (name, shape) in &self.0 {
+            let names = || inputs.iter().map(|input| input.name()).collect::<Vec<_>>();
+            let input = inputs.iter().find(|input| input.name() == name);
+            let input = input.with_context(|| {
+                format!(
+                    "a shape is given for {name:?}, but the model has {:?}",
+                    names()
+                )
+            })?;
+            if let Some(dims) = input.dims() {
+                let fits = dims.len() == shape.len()
+                    && dims
+                        .iter()
+                        .zip(shape)
+                        .all(|(dim, &size)| dim.fixed().unwrap_or(size) == size);
+                ensure!(
+                    fits,
+                    "{name:?}: expected the shape {}, found {shape:?}",
+                    Dim::list(&dims)
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Profile {
+    /// The smallest profile that takes each of `sets`.
+    pub fn spanning(graph: &Graph, sets: &[&Tensors]) -> Self {
+        let bound = |pick: fn(u64, u64) -> u64| {
+            let shape = |name: &str| {
+                let shapes = sets
+                    .iter()
+                    .filter_map(|set| set.get(name))
+                    .map(Tensor::sizes);
+                shapes.reduce(|bound: Vec<u64>, shape| {
+                    bound
+                        .into_iter()
+                        .zip(shape)
+                        .map(|(a, b)| pick(a, b))
+                        .collect()
+                })
+            };
+            Shapes(
+                dynamic_inputs(graph)
+                    .into_iter()
+                    .filter_map(|input| Some((input.name().into(), shape(input.name())?)))
+                    .collect(),
+            )
+        };
+        Self {
+            min: bound(u64::min),
+            opt: bound(u64::max),
+            max: bound(u64::max),
+        }
+    }
+
+    pub fn check(&self, graph: &Graph) -> Result<()> {
+        [&self.min, &self.opt, &self.max]
+            .into_iter()
+            .try_for_each(|shapes| shapes.check(&graph.fed_inputs()))?;
+        for name in dynamic_inputs(graph).into_iter().map(ValueInfo::name) {
+            let [Some(min), Some(opt), Some(max)] =
+                [&self.min, &self.opt, &self.max].map(|shapes| shapes.0.get(name))
+            else {
+                bail!(
+                    "input {name:?} has an open shape, so it needs a minimum, an optimum and a maximum"
+                );
+            };
+            ensure!(
+                within(min, opt) && within(opt, max),
+                "input {name:?}: expected min ≤ opt ≤ max, found {min:?}, {opt:?}, {max:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The least, the optimum and the largest size of an input's last axis.
+    pub fn lengths(&self, name: &str) -> Option<[usize; 3]> {
+        let [min, opt, max] =
+            [&self.min, &self.opt, &self.max].map(|shapes| shapes.0.get(name)?.last().copied());
+        Some([min?, opt?, max?].map(|length| length as usize))
+    }
+
+    pub fn admits_all(&self, inputs: &Tensors) -> bool {
+        inputs
+            .iter()
+            .all(|(name, value)| self.admits(name, value.shape()))
+    }
+
+    pub fn admits(&self, name: &str, shape: &[usize]) -> bool {
+        let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
+        self.min.0.get(name).is_none_or(|min| within(min, &shape))
+            && self.max.0.get(name).is_none_or(|max| within(&shape, max))
+    }
+}
+
+fn within(small: &[u64], large: &[u64]) -> bool {
+    small.len() == large.len() && small.iter().zip(large).all(|(small, large)| small <= large)
+}

@@ -1,0 +1,181 @@
+//! Arrays of any element type that a runner takes or returns.
+
+use crate::onnx::DataType;
+use anyhow::{Result, bail, ensure};
+use half::{bf16, f16};
+use ndarray::{ArrayD, IxDyn};
+
+pub type Tensors = std::collections::BTreeMap<String, Tensor>;
+
+/// Arrays are always in row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tensor {
+    F32(ArrayD<f32>),
+    F16(ArrayD<f16>),
+    F64(ArrayD<f64>),
+    I16(ArrayD<i16>),
+    I32(ArrayD<i32>),
+    I64(ArrayD<i64>),
+    Bool(ArrayD<bool>),
+}
+
+/// Evaluates `$body` with `$array` bound to the array inside, whatever its type.
+macro_rules! with_array {
+    ($tensor:expr, $array:ident => $body:expr) => {
+        match $tensor {
+            Tensor::F32($array) => $body,
+            Tensor::F16($array) => $body,
+            Tensor::F64($array) => $body,
+            Tensor::I16($array) => $body,
+            Tensor::I32($array) => $body,
+            Tensor::I64($array) => $body,
+            Tensor::Bool($array) => $body,
+        }
+    };
+}
+pub(super) use with_array;
+
+fn flat<T>(array: &ArrayD<T>) -> &[T] {
+    array.as_slice().expect("tensors are row-major")
+}
+
+impl Tensor {
+    pub fn from_f32(shape: &[usize], values: Vec<f32>) -> Result<Self> {
+        Ok(Self::F32(ArrayD::from_shape_vec(IxDyn(shape), values)?))
+    }
+
+    pub fn scalar(value: f32) -> Self {
+        Self::F32(ndarray::arr0(value).into_dyn())
+    }
+
+    /// Seeded Gaussian noise.
+    pub fn noise(shape: &[usize], seed: u64) -> Result<Self> {
+        Self::from_f32(shape, crate::audio::gaussian(shape.iter().product(), seed))
+    }
+
+    /// Bfloat16, which no runner takes, becomes float32.
+    pub fn from_bytes(data_type: DataType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        fn array<T: bytemuck::Pod>(shape: &[usize], bytes: &[u8]) -> Result<ArrayD<T>> {
+            Ok(ArrayD::from_shape_vec(
+                IxDyn(shape),
+                bytemuck::pod_collect_to_vec(bytes),
+            )?)
+        }
+        Ok(match data_type {
+            DataType::F32 => Self::F32(array(shape, bytes)?),
+            DataType::F16 => Self::F16(array(shape, bytes)?),
+            DataType::BF16 => Self::F32(array::<bf16>(shape, bytes)?.mapv(bf16::to_f32)),
+            DataType::F64 => Self::F64(array(shape, bytes)?),
+            DataType::I16 => Self::I16(array(shape, bytes)?),
+            DataType::I32 => Self::I32(array(shape, bytes)?),
+            DataType::I64 => Self::I64(array(shape, bytes)?),
+            DataType::BOOL => Self::Bool(array::<u8>(shape, bytes)?.mapv(|byte| byte != 0)),
+            other => bail!("{other} tensors are not supported as inputs or outputs"),
+        })
+    }
+
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::F32(_) => DataType::F32,
+            Self::F16(_) => DataType::F16,
+            Self::F64(_) => DataType::F64,
+            Self::I16(_) => DataType::I16,
+            Self::I32(_) => DataType::I32,
+            Self::I64(_) => DataType::I64,
+            Self::Bool(_) => DataType::BOOL,
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        with_array!(self, array => array.shape())
+    }
+
+    /// The shape as profiles and contracts hold it.
+    pub fn sizes(&self) -> Vec<u64> {
+        self.shape().iter().map(|&size| size as u64).collect()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        with_array!(self, array => bytemuck::cast_slice(flat(array)))
+    }
+
+    pub fn reshaped(mut self, shape: &[usize]) -> Result<Self> {
+        with_array!(&mut self, array => *array = std::mem::take(array).into_shape_with_order(shape)?);
+        Ok(self)
+    }
+
+    /// With its axes in reverse order.
+    pub fn transposed(mut self) -> Self {
+        with_array!(&mut self, array => *array = array.t().as_standard_layout().into_owned());
+        self
+    }
+
+    /// With its elements in reverse order.
+    pub fn reversed(mut self) -> Self {
+        with_array!(&mut self, array => array.as_slice_mut().into_iter().for_each(|values| values.reverse()));
+        self
+    }
+
+    /// Converts between float types, or between integer types where every value fits. NumPy's
+    /// defaults are float64 and int64, whatever the model takes.
+    pub fn converted(&self, to: DataType) -> Result<Self> {
+        let from = self.data_type();
+        if from == to {
+            return Ok(self.clone());
+        }
+        let values = ArrayD::from_shape_vec(IxDyn(self.shape()), self.to_f64())?;
+        let converted = match to {
+            DataType::F32 => Self::F32(values.mapv(|value| value as f32)),
+            DataType::F16 => Self::F16(values.mapv(f16::from_f64)),
+            DataType::F64 => Self::F64(values.clone()),
+            DataType::I32 => Self::I32(values.mapv(|value| value as i32)),
+            DataType::I64 => Self::I64(values.mapv(|value| value as i64)),
+            _ => bail!("expected {to}, found {from}"),
+        };
+        ensure!(
+            to.is_float() || converted.to_f64() == flat(&values),
+            "expected {to}, found {from} values that do not fit it"
+        );
+        Ok(converted)
+    }
+
+    pub fn to_f64(&self) -> Vec<f64> {
+        match self {
+            Self::F32(array) => array.iter().map(|&value| value.into()).collect(),
+            Self::F16(array) => array.iter().map(|&value| value.into()).collect(),
+            Self::F64(array) => flat(array).into(),
+            Self::I16(array) => array.iter().map(|&value| value.into()).collect(),
+            Self::I32(array) => array.iter().map(|&value| value.into()).collect(),
+            Self::I64(array) => array.iter().map(|&value| value as f64).collect(),
+            Self::Bool(array) => array.iter().map(|&value| value.into()).collect(),
+        }
+    }
+
+    pub fn into_f32(self) -> Result<Vec<f32>> {
+        match self {
+            Self::F32(array) => Ok(array.into_raw_vec_and_offset().0),
+            Self::F16(array) => Ok(array.iter().map(|value| value.to_f32()).collect()),
+            other => bail!("expected float32, found {}", other.data_type()),
+        }
+    }
+
+    /// As float32, whatever its type. Codes are small enough to be exact in that.
+    pub fn into_values(self) -> Vec<f32> {
+        match self {
+            Self::F32(array) => array.into_raw_vec_and_offset().0,
+            other => other
+                .to_f64()
+                .into_iter()
+                .map(|value| value as f32)
+                .collect(),
+        }
+    }
+
+    pub fn into_pcm(self) -> Result<Vec<i32>> {
+        match self {
+            Self::I32(array) => Ok(array.into_raw_vec_and_offset().0),
+            Self::I16(array) => Ok(array.iter().map(|&value| value.into()).collect()),
+            other => bail!("expected int32 PCM, found {}", other.data_type()),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! TensorRT, standard or RTX, through a shim that is compiled on first use.
+
+mod build;
+mod library;
+mod locate;
+pub mod messages;
+pub mod plan;
+pub mod shim;
+mod targets;
+mod version;
+
+pub use build::BuildOptions;
+pub use locate::{Installation, rtx_wheel, unseen_resources};
+pub use targets::{Release, Targets, is_rtx_target};
+pub use version::{Flavour, Version};
+
+pub use library::TensorRt;

@@ -1,0 +1,81 @@
+//! Which TensorRT a library, a set of headers or a plan belongs to.
+
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Flavour {
+    Standard,
+    Rtx,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub flavour: Flavour,
+    /// Major, minor, patch and build.
+    pub version: [u32; 4],
+}
+
+impl Version {
+    /// What the Stable Audio 3 runtime is pinned to.
+    pub const UPSTREAM: Self = Self {
+        flavour: Flavour::Standard,
+        version: [10, 15, 1, 29],
+    };
+
+    /// Builds of one release share their class layouts.
+    pub fn same_release(&self, other: &Self) -> bool {
+        self.flavour == other.flavour && self.version[..3] == other.version[..3]
+    }
+
+    /// The release as `getInferLibVersion` gives it.
+    pub fn number(&self) -> u32 {
+        self.version[0] * 10_000 + self.version[1] * 100 + self.version[2]
+    }
+
+    pub fn of_headers(folder: &Path) -> Option<Self> {
+        let text = std::fs::read_to_string(folder.join("NvInferVersion.h")).ok()?;
+        let defines: HashMap<&str, &str> = text
+            .lines()
+            .filter_map(
+                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    ["#define", name, value, ..] => Some((name, value)),
+                    _ => None,
+                },
+            )
+            .collect();
+        let part = |name: &str| {
+            let value = defines.get(format!("NV_TENSORRT_{name}").as_str())?;
+            defines.get(value).unwrap_or(value).parse().ok()
+        };
+        let flavour = if defines.contains_key("TRT_MAJOR_RTX") {
+            Flavour::Rtx
+        } else {
+            Flavour::Standard
+        };
+        Some(Self {
+            flavour,
+            version: [
+                part("MAJOR")?,
+                part("MINOR")?,
+                part("PATCH")?,
+                part("BUILD")?,
+            ],
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let [major, minor, patch, build] = self.version;
+        let name = if self.flavour == Flavour::Rtx {
+            "TensorRT-RTX"
+        } else {
+            "TensorRT"
+        };
+        write!(out, "{name} {major}.{minor}.{patch}.{build}")
+    }
+}

@@ -1,0 +1,135 @@
+//! How the library's choices and quantities are spelt on the command line.
+
+use crate::artifacts::Kind;
+use crate::audio::SampleFormat;
+use crate::backend::BackendChoice;
+use crate::passes::precision::Precision;
+use crate::passes::tuning::Tuning;
+use crate::transcode::limit::Quantiser;
+use crate::verify::Level;
+use crate::weights::Tier;
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use clap::builder::PossibleValue;
+
+macro_rules! spelt {
+    ($choice:ty { $($variant:ident: $name:literal $($help:literal)?,)* }) => {
+        impl clap::ValueEnum for $choice {
+            fn value_variants<'a>() -> &'a [Self] {
+                &[$(Self::$variant),*]
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                Some(match self {
+                    $(Self::$variant => PossibleValue::new($name)$(.help($help))?,)*
+                })
+            }
+        }
+    };
+}
+
+spelt!(BackendChoice {
+    Auto: "auto" "TensorRT where there is a GPU for it, and otherwise the CPU",
+    Cpu: "cpu" "The ONNX graphs in ONNX Runtime",
+    TensorRt: "tensorrt" "The engines on the GPU, or else exit 2",
+});
+spelt!(Kind {
+    Enc: "enc" "The encoder",
+    Dec: "dec" "The limited decoder and its noclip twin",
+});
+spelt!(Level {
+    Quick: "quick",
+    Nightly: "nightly",
+});
+spelt!(Precision {
+    Fp32: "fp32",
+    Fp16: "fp16",
+    Bf16: "bf16",
+    Fp8: "fp8",
+});
+spelt!(Quantiser {
+    Nearest: "nearest" "Round to nearest, ties to even",
+    Truncate: "truncate" "Toward zero, as the published decoders do",
+    Tpdf: "tpdf" "Triangular dither, then round",
+});
+spelt!(SampleFormat {
+    S16: "s16",
+    S24: "s24",
+    F32: "f32",
+});
+spelt!(Tier {
+    Int8: "int8" "Symmetric, with a scale per output channel",
+    Fp8: "fp8" "E4M3, with a scale per output channel",
+    Pot5: "pot5" "The levels -8, -1, 0, 1 and 8, with one scale per layer",
+});
+spelt!(Tuning {
+    Exact: "exact" "Keep the source's types",
+    Fast: "fast" "Run the attention and its projections in float16",
+});
+
+pub fn compute_capability(text: &str) -> Result<u32> {
+    let digits = text
+        .trim()
+        .to_lowercase()
+        .trim_start_matches(['s', 'm', '_'])
+        .replace('.', "");
+    digits.parse().ok().context("expected a number such as 89")
+}
+
+/// As in trtexec, every unit is binary and a bare number is MiB.
+pub fn byte_size(text: &str) -> Result<u64> {
+    let text = text.trim().to_uppercase();
+    let with_prefix = text.trim_end_matches(['I', 'B']);
+    let binary = match (
+        with_prefix.ends_with(char::is_alphabetic),
+        text.ends_with('B'),
+    ) {
+        (true, _) => format!("{with_prefix}iB"),
+        (false, true) => text,
+        (false, false) => format!("{text}MiB"),
+    };
+    Ok(binary
+        .parse::<ByteSize>()
+        .ok()
+        .context("expected a size such as 512M or 16G")?
+        .as_u64())
+}
+
+/// Decibels, with or without their unit.
+pub fn gain(text: &str) -> Result<f64> {
+    let level = text
+        .trim()
+        .to_lowercase()
+        .trim_end_matches("db")
+        .trim()
+        .parse::<f64>()
+        .ok();
+    level
+        .filter(|level| level.abs() <= 120.0)
+        .context("expected decibels from -120 to 120")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_however_they_are_spelt() {
+        for text in [
+            "512",
+            "512M",
+            "512 mb",
+            "512MiB",
+            "0.5G",
+            "524288k",
+            "536870912B",
+        ] {
+            assert_eq!(byte_size(text).unwrap(), 1 << 29, "{text}");
+        }
+        assert!(
+            ["", "-1G", "large", "5X"]
+                .into_iter()
+                .all(|text| byte_size(text).is_err())
+        );
+    }
+}

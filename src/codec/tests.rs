@@ -1,0 +1,264 @@
+use super::*;
+use crate::artifacts::{Codec, Kind};
+use crate::audio::distance::Distance;
+use crate::audio::gaussian;
+use crate::audio::quantise::Rounding;
+use crate::backend::{Runnable, Sizing};
+use crate::files::Spool;
+use crate::limiter::{Ceiling, LimiterParams, reference};
+use crate::onnx::{Attribute, DataType, Model, Patch, TensorProto};
+use crate::passes::{dither, graft};
+use crate::pipeline::demo;
+use crate::testing::*;
+
+fn setting(codec: Codec, chunking: Chunking) -> Setting {
+    Setting {
+        codec,
+        chunking,
+        ceiling: Ceiling::DEFAULT,
+    }
+}
+
+fn grafted(mut model: Model, noclip: bool) -> Runnable {
+    dither::remove(&mut model).unwrap();
+    graft::apply(
+        &mut model,
+        &graft::Options {
+            noclip,
+            pcm: true,
+            output: None,
+            ..Default::default()
+        },
+    )
+    .unwrap();
+    Runnable::of_model(model)
+}
+
+fn decoder(model: &Runnable, chunking: Chunking) -> Decoder {
+    Decoder::open(&cpu(), model, setting(Codec::default(), chunking)).unwrap()
+}
+
+fn decoded(decoder: &mut Decoder, latent: &dyn Sequence) -> anyhow::Result<Vec<f32>> {
+    let mut samples = Vec::new();
+    decoder.decode(latent, |piece| {
+        let kept = piece.kept_samples();
+        samples.extend_from_slice(&piece.audio.into_values()[kept]);
+        Ok(())
+    })?;
+    Ok(samples)
+}
+
+fn random(width: usize, length: usize) -> Spool {
+    Spool::holding(width, &gaussian(width * length, 1)).unwrap()
+}
+
+fn windowed_and_whole(model: &Runnable, latent: &Spool) -> [Vec<f32>; 2] {
+    [Chunking::Windows, Chunking::OneCall]
+        .map(|chunking| decoded(&mut decoder(model, chunking), latent).unwrap())
+}
+
+/// Turns `[1, 4, L]` into `256 L - 2 trim` frames of mono.
+fn upsampler(trim: i64) -> Model {
+    model(
+        17,
+        vec![binding("latent", DataType::F32, &[1, 4, -1])],
+        binding("audio", DataType::F32, &[1, 1, -1]),
+        |patch| {
+            let weights =
+                patch.constant("w", TensorProto::from_f32(&[4, 1, 512], &gaussian(2048, 2)));
+            patch.op_with(
+                "ConvTranspose",
+                &["latent", &weights],
+                [
+                    Attribute::ints("strides", &[256]),
+                    Attribute::ints("pads", &[128 + trim; 2]),
+                ],
+            )
+        },
+    )
+}
+
+#[test]
+fn same_s_in_windows_is_one_call_bit_for_bit() {
+    let model = grafted(stand_in("same-s/dec_bf16"), true);
+    for length in [257, 646, 1291] {
+        let [windowed, whole] = windowed_and_whole(&model, &random(256, length));
+        assert!(
+            windowed.len() == 2 * 4096 * length && windowed == whole,
+            "{length}"
+        );
+    }
+}
+
+#[test]
+fn same_l_in_windows_is_close_to_one_call() {
+    let model = grafted(stand_in("same-l/dec_fp16"), true);
+    for length in [257, 646] {
+        let [windowed, whole] = windowed_and_whole(&model, &random(256, length));
+        assert!(
+            windowed.len() == whole.len() && Distance::between(&whole, &windowed).cosine() >= 0.999,
+            "{length}"
+        );
+    }
+}
+
+#[test]
+fn across_seams_the_pcm_is_the_reference_limiter_on_the_whole_raw_signal() {
+    let [limited, noclip] =
+        [false, true].map(|noclip| grafted(stand_in("same-s/dec_bf16"), noclip));
+    for latent in [random(256, 600), random(256, 257)] {
+        let raw = decoded(&mut decoder(&noclip, Chunking::OneCall), &latent).unwrap();
+        let wanted: Vec<i16> = reference::limit(&LimiterParams::default(), &raw, 2)
+            .into_iter()
+            .map(|sample| Rounding::Nearest.quantise_f64(sample))
+            .collect();
+        let pcm = decoded(&mut decoder(&limited, Chunking::Windows), &latent).unwrap();
+        assert!(pcm.len() == wanted.len() && Distance::between(&wanted, &pcm).largest <= 1.0);
+    }
+}
+
+#[test]
+fn the_demo_round_trip_is_exact_across_windows() {
+    let (codec, audio) = (Codec::default(), gaussian(2 * (256 * 4096 + 5), 1));
+    let model = Runnable::of_model(demo::model(Kind::Enc, &codec).unwrap());
+    let mut encoder = Encoder::open(&cpu(), &model, setting(codec, Chunking::Windows)).unwrap();
+    let latent = encoder
+        .encode(&Spool::holding(2, &audio).unwrap(), None)
+        .unwrap();
+    assert_eq!((latent.length(), latent.width()), (257, 8192));
+    let round_trip = decoded(
+        &mut decoder(
+            &grafted(demo::model(Kind::Dec, &codec).unwrap(), true),
+            Chunking::Windows,
+        ),
+        &latent,
+    )
+    .unwrap();
+    assert!(
+        round_trip[..audio.len()] == audio
+            && round_trip[audio.len()..]
+                .iter()
+                .all(|&sample| sample == 0.0)
+    );
+}
+
+#[test]
+fn a_decoder_that_emits_a_little_less_or_more_than_its_hop_is_joined_exactly() {
+    for trim in [4, -70] {
+        let [windowed, whole] =
+            windowed_and_whole(&grafted(upsampler(trim), true), &random(4, 601));
+        assert_eq!(windowed.len() as i64, 256 * 601 - 2 * trim);
+        assert!(
+            windowed.len() == whole.len() && Distance::between(&whole, &windowed).largest < 1e-5
+        );
+    }
+}
+
+fn with_profile(lengths: [usize; 3]) -> Decoder {
+    let mut model = grafted(upsampler(0), true);
+    model.profiles = Sizing::Lengths(lengths)
+        .profiles(&upsampler(0).graph)
+        .unwrap()
+        .split_off(1);
+    decoder(&model, Chunking::Windows)
+}
+
+#[test]
+fn a_length_that_no_profile_takes_is_refused_on_the_cpu() {
+    let mut decoder = with_profile([4, 4, 8]);
+    for length in [3, 9, 300] {
+        assert_refused(
+            decoded(&mut decoder, &random(4, length)),
+            &[&format!("no profile takes {length} latents"), "4 to 8"],
+        );
+    }
+    assert_eq!(decoded(&mut decoder, &random(4, 8)).unwrap().len(), 8 * 256);
+}
+
+#[test]
+fn windows_never_fall_below_a_profiles_minimum() {
+    for (least, length) in [(200, 257), (256, 257), (256, 1001)] {
+        let mut decoder = with_profile([least, 256, 256]);
+        assert!(
+            decoder
+                .schedule(length, None)
+                .unwrap()
+                .1
+                .iter()
+                .all(|window| window.span.len() >= least)
+        );
+        assert_eq!(
+            decoded(&mut decoder, &random(4, length)).unwrap().len(),
+            length * 256
+        );
+    }
+}
+
+#[test]
+fn a_codec_that_is_not_windowed_takes_one_call_or_none() {
+    let codec = Codec {
+        windowed: false,
+        ..Codec::default()
+    };
+    let decoder = Decoder::open(
+        &cpu(),
+        &grafted(upsampler(0), true),
+        setting(codec, Chunking::Windows),
+    )
+    .unwrap();
+    assert_eq!(decoder.schedule(900, None).unwrap().1, [Window::whole(900)]);
+    assert_refused(decoder.schedule(4097, None), &["4097", "not windowed"]);
+}
+
+#[test]
+fn state_is_carried_from_call_to_call_and_starts_afresh_with_each_signal() {
+    // A running sum.
+    let inputs = vec![
+        binding("latent", DataType::F32, &[1, 1, -1]),
+        binding("total", DataType::F32, &[1, 1, 1]),
+    ];
+    let mut model = Model::blank("sum", 17, inputs);
+    let mut patch = Patch::new(&model, "");
+    let axis = patch.constant("axis", TensorProto::from_i64(&[], &[2]));
+    let sums = patch.op("CumSum", &["latent", &axis]);
+    let sums = patch.op("Add", &[&sums, "total"]);
+    let last = patch.slice(&sums, 2, -1, i64::MAX);
+    patch.bind(&last, "next_total");
+    patch.bind(&sums, "audio");
+    patch.outputs = vec![
+        binding("audio", DataType::F32, &[1, 1, -1]),
+        binding("next_total", DataType::F32, &[1, 1, 1]),
+    ];
+    patch.apply(&mut model).unwrap();
+
+    let mut decoder = decoder(&grafted(model, true), Chunking::Windows);
+    for _ in 0..2 {
+        let sums = decoded(&mut decoder, &Spool::holding(1, &[1.0; 700]).unwrap()).unwrap();
+        assert!(sums.into_iter().eq((1..=700).map(|sum| sum as f32)));
+    }
+}
+
+#[test]
+fn the_size_of_a_codebook_is_read_off_its_table() {
+    let model = model(
+        17,
+        vec![binding("codes", DataType::I64, &[1, 2, -1])],
+        binding("y", DataType::F32, &[1, 2, -1]),
+        |patch| {
+            let offsets = patch.constant("offsets", TensorProto::from_i64(&[2, 1], &[0, 16]));
+            let (rows, table) = (
+                patch.op("Add", &["codes", &offsets]),
+                patch.constant("table", TensorProto::from_f32(&[32], &gaussian(32, 1))),
+            );
+            patch.op("Gather", &[&table, &rows])
+        },
+    );
+    let codec = decoder(&grafted(model, true), Chunking::Windows)
+        .setting
+        .codec;
+    assert_eq!(codec.codebook_size, Some(16));
+    assert_refused(
+        check_latent(&Spool::holding(2, &[0.0, 15.0, 3.0, 16.0]).unwrap(), &codec),
+        &["channel 1 of latent 1 is 16", "0 to 15"],
+    );
+}

@@ -1,0 +1,208 @@
+//! Each input on its way through the codec.
+
+use super::page;
+use super::tracks::{Rendered, TRACKS, Tracks};
+use crate::artifacts::{Member, folder};
+use crate::audio::{self, Conversion, Format, Reader};
+use crate::codec::{Chunking, Piece};
+use crate::files::{self, Spool};
+use crate::pipeline::Models;
+use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+const MOST_INPUTS: usize = 64;
+pub const PAGE: &str = "index.html";
+/// The models that a listening check runs.
+pub const MEMBERS: [Member; 3] = Member::BUILT;
+
+struct Take {
+    name: String,
+    folder: String,
+    notes: Vec<String>,
+    frames: usize,
+    /// Its audio at first, and then its latents.
+    signal: Spool,
+    /// Every window's raw audio, whole.
+    raw: Spool,
+}
+
+/// The inputs, read before any model is opened.
+pub struct Takes<'a> {
+    takes: Vec<Take>,
+    format: Format,
+    gain_db: f64,
+    out: &'a Path,
+}
+
+impl<'a> Takes<'a> {
+    pub fn read(
+        inputs: &[PathBuf],
+        format: Format,
+        conversion: Conversion,
+        out: &'a Path,
+    ) -> Result<Self> {
+        ensure!(
+            inputs.len() <= MOST_INPUTS,
+            "one page takes up to {MOST_INPUTS} inputs, not {}",
+            inputs.len()
+        );
+        let folders = folder_names(inputs);
+        files::refuse_overwriting(&outputs(out, &folders), inputs)?;
+        let read = |(path, folder): (&PathBuf, String)| {
+            let (signal, notes) = audio::spool_for_codec(Reader::open(path)?, format, conversion)?;
+            Ok(Take {
+                name: files::name_of(path),
+                folder,
+                notes,
+                frames: signal.rows(),
+                signal,
+                raw: Spool::new(format.channels)?,
+            })
+        };
+        Ok(Self {
+            takes: inputs
+                .iter()
+                .zip(folders)
+                .map(read)
+                .collect::<Result<_>>()?,
+            format,
+            gain_db: conversion.gain_db,
+            out,
+        })
+    }
+
+    /// Writes each input's tracks into a folder of its own, and the page beside them. One model is
+    /// open at a time, so that the full-size SAME-L needs the memory of one.
+    pub fn render(mut self, models: &Models, chunking: Chunking) -> Result<Vec<Rendered>> {
+        files::refuse_overwriting(
+            &outputs(self.out, self.takes.iter().map(|take| &take.folder)),
+            &models.files,
+        )?;
+        self.encode(models, chunking)?;
+        self.decode_raw(models, chunking)?;
+
+        log::info!("decoding with the limiter");
+        let (mut limited, mut rendered) = (models.decoder(Member::Limited, chunking)?, Vec::new());
+        let _lock = folder::lock(self.out)?;
+        for take in self.takes {
+            let (mut tracks, mut read_to) = (
+                Tracks::create(
+                    self.out,
+                    take.folder,
+                    self.format,
+                    &models.params,
+                    take.frames,
+                )?,
+                0,
+            );
+            limited.decode(&take.signal, |Piece { audio, keep }| {
+                let frames = read_to..read_to + audio.shape()[1];
+                read_to = frames.end;
+                tracks.add(&take.raw.read(frames)?, &audio.into_pcm()?, keep)
+            })?;
+            rendered.push(tracks.finish(take.name, take.notes)?);
+        }
+        let (name, ceiling) = (&models.name, models.params.ceiling);
+        let mut about = vec![format!(
+            "{name}, ceiling {ceiling}, input gain {:+} dB. Decoded {}",
+            self.gain_db,
+            models.execution()
+        )];
+        about.extend(
+            models
+                .backend
+                .take_notes()
+                .into_iter()
+                .map(|note| format!("Note: {note}.")),
+        );
+        files::write(
+            &self.out.join(PAGE),
+            page::render(&rendered, &about, self.format, &models.params)?,
+        )?;
+        Ok(rendered)
+    }
+
+    fn encode(&mut self, models: &Models, chunking: Chunking) -> Result<()> {
+        log::info!("encoding with {}", models.backend.name());
+        let mut encoder = models.encoder(chunking)?;
+        for take in &mut self.takes {
+            take.signal = encoder
+                .encode(&take.signal, None)
+                .with_context(|| format!("cannot encode {}", take.name))?;
+        }
+        Ok(())
+    }
+
+    fn decode_raw(&mut self, models: &Models, chunking: Chunking) -> Result<()> {
+        log::info!("decoding without the limiter");
+        let (mut noclip, channels) = (
+            models.decoder(Member::Noclip, chunking)?,
+            self.format.channels,
+        );
+        for Take {
+            name, signal, raw, ..
+        } in &mut self.takes
+        {
+            let keep = |piece: Piece| {
+                ensure!(
+                    piece.channels() == channels,
+                    "expected {channels} channels (codec.channels), found {}",
+                    piece.channels()
+                );
+                let audio = piece.audio.into_f32()?;
+                ensure!(
+                    audio.iter().all(|sample| sample.is_finite()),
+                    "the decoder emits NaN or infinity"
+                );
+                raw.append(&audio)
+            };
+            noclip
+                .decode(signal, keep)
+                .with_context(|| format!("cannot decode {name}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn outputs<'f>(out: &Path, folders: impl IntoIterator<Item = &'f String>) -> Vec<PathBuf> {
+    let tracks = folders
+        .into_iter()
+        .flat_map(|folder| TRACKS.map(|track| out.join(folder).join(track.file)));
+    tracks.chain([out.join(PAGE)]).collect()
+}
+
+/// Each input's stem, made distinct and safe as a folder name.
+fn folder_names(inputs: &[PathBuf]) -> Vec<String> {
+    let mut taken = HashSet::from([PAGE.to_owned()]);
+    let name = |path: &PathBuf| {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut stem: String = stem
+            .trim_start_matches(['.', '-'])
+            .chars()
+            .map(|letter| {
+                if letter.is_control() || letter == '\\' {
+                    '_'
+                } else {
+                    letter
+                }
+            })
+            .take(60)
+            .collect();
+        if stem.is_empty() {
+            stem = "input".into();
+        }
+        let numbered = (1..).map(|number| {
+            if number == 1 {
+                stem.clone()
+            } else {
+                format!("{stem}-{number}")
+            }
+        });
+        numbered
+            .take(MOST_INPUTS + 2)
+            .find(|name| taken.insert(name.to_lowercase()))
+            .unwrap_or_default()
+    };
+    inputs.iter().map(name).collect()
+}

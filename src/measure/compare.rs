@@ -1,0 +1,279 @@
+//! Runs two graphs, or one on two back ends, on the same inputs.
+
+use super::rows::{Row, Tolerance, rows};
+use crate::artifacts::folder;
+use crate::artifacts::recipe::Recipe;
+use crate::backend::profile::Shapes;
+use crate::backend::tensorrt::plan;
+use crate::backend::{Backend, Runnable, Sizing, Tensor, Tensors, arrays};
+use crate::codec::Session;
+use crate::files;
+use crate::limiter::Ceiling;
+use crate::onnx::{DataType, Dim, Model, state_output_for};
+use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::taps;
+use crate::report::Status;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+/// The length of made-up inputs for a codec.
+const USUAL_LATENTS: u64 = 4;
+
+pub struct Request<'a> {
+    /// Each side's file and what runs it. B may be saved outputs.
+    pub sides: [(&'a Path, &'a dyn Backend); 2],
+    pub taps: &'a [String],
+    /// None for seeded noise in `shapes`.
+    pub inputs: Option<&'a Path>,
+    pub shapes: Shapes,
+    pub save_inputs: Option<&'a Path>,
+    pub save_outputs: Option<&'a Path>,
+    pub tolerance: Tolerance,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    format: u32,
+    pub verdict: Status,
+    pub ran_by: [String; 2],
+    tolerance: Tolerance,
+    pub first_apart: Option<String>,
+    pub tensors: Vec<Row>,
+    /// The tensors that only A has, and those that only B has.
+    pub unmatched: [Vec<String>; 2],
+}
+
+/// One side's results.
+struct Side {
+    ran_by: String,
+    inputs: Tensors,
+    outputs: Tensors,
+    /// Taps in graph order, and then the outputs.
+    order: Vec<String>,
+}
+
+impl Side {
+    /// The outputs that are neither taps nor state. The first is taken to be the audio.
+    fn results(&self) -> Vec<String> {
+        let is_result = |name: &&String| {
+            !name.starts_with(taps::PREFIX) && !name.starts_with(&state_output_for(""))
+        };
+        self.order.iter().filter(is_result).cloned().collect()
+    }
+
+    /// Lone outputs are compared whatever their names, and the audio is never left out.
+    fn match_outputs_of(&mut self, a: &Self) -> Result<()> {
+        let (wanted, own) = (a.results(), self.results());
+        if let ([wanted, others @ ..], [own]) = (&wanted[..], &own[..])
+            && !others.contains(own)
+        {
+            let value = self.outputs.remove(own);
+            self.outputs
+                .extend(value.map(|value| (wanted.clone(), value)));
+            self.order
+                .iter_mut()
+                .filter(|name| *name == own)
+                .for_each(|name| name.clone_from(wanted));
+        }
+        let audio = wanted
+            .first()
+            .or(a.order.last())
+            .context("A has no output")?;
+        ensure!(
+            self.outputs.contains_key(audio),
+            "B lacks A's output {audio:?}; it has {:?}",
+            self.order
+        );
+        Ok(())
+    }
+
+    fn not_in(&self, other: &Self) -> Vec<String> {
+        self.order
+            .iter()
+            .filter(|&name| !other.outputs.contains_key(name))
+            .cloned()
+            .collect()
+    }
+}
+
+impl Request<'_> {
+    pub fn run(&self) -> Result<Comparison> {
+        let ([(path_a, backend_a), (path_b, backend_b)], tolerance) = (self.sides, self.tolerance);
+        ensure!(
+            tolerance.absolute >= 0.0 && tolerance.relative >= 0.0,
+            "tolerances are zero or more"
+        );
+        self.refuse_overwriting()?;
+        let inputs = self
+            .inputs
+            .map_or_else(|| noise_for(path_a, &self.shapes), arrays::load)?;
+        let a = self.run_side(path_a, backend_a, &inputs)?;
+        let mut b = if arrays::holds_arrays(path_b)? {
+            saved_side(path_b)?
+        } else {
+            self.run_side(path_b, backend_b, &inputs)?
+        };
+        b.match_outputs_of(&a)?;
+        for (path, tensors) in [
+            (self.save_inputs, &a.inputs),
+            (self.save_outputs, &a.outputs),
+        ] {
+            path.iter()
+                .try_for_each(|path| arrays::save(path, tensors))?;
+        }
+        let tensors = rows(&a.order, &a.outputs, &b.outputs, tolerance);
+        let first_apart = tensors
+            .iter()
+            .find(|row| !row.agrees)
+            .map(|row| row.name.clone());
+        let (verdict, unmatched) = (
+            Status::of(first_apart.is_none()),
+            [a.not_in(&b), b.not_in(&a)],
+        );
+        Ok(Comparison {
+            format: 1,
+            verdict,
+            ran_by: [a.ran_by, b.ran_by],
+            tolerance,
+            first_apart,
+            tensors,
+            unmatched,
+        })
+    }
+
+    fn refuse_overwriting(&self) -> Result<()> {
+        let with_side_files = |(path, _): (&Path, _)| {
+            folder::runnable_at(path)
+                .into_iter()
+                .flat_map(|model| model.files())
+                .chain([path.into()])
+                .collect::<Vec<_>>()
+        };
+        let mut taken: Vec<PathBuf> = self
+            .sides
+            .into_iter()
+            .flat_map(with_side_files)
+            .chain(self.inputs.map(Path::to_path_buf))
+            .collect();
+        for path in [self.save_inputs, self.save_outputs].into_iter().flatten() {
+            let is_taken = taken
+                .iter()
+                .any(|other| other == path || files::is_same_file(other, path));
+            ensure!(
+                !is_taken,
+                "{} is already a part of this comparison; save to another file",
+                path.display()
+            );
+            taken.push(path.into());
+        }
+        Ok(())
+    }
+
+    fn run_side(&self, path: &Path, backend: &dyn Backend, given: &Tensors) -> Result<Side> {
+        let (mut runnable, mut order) = (folder::named_runnable(path, backend)?, Vec::new());
+        if !self.taps.is_empty() {
+            ensure!(
+                runnable.plan.is_none(),
+                "{} is a plan, which cannot be tapped; give its graph",
+                path.display()
+            );
+            let mut model = Model::load(path)?;
+            order = taps::add(&mut model, self.taps).with_context(|| path.display().to_string())?;
+            runnable = Runnable::of_model(model);
+        }
+        let mut session = Session::open(
+            backend,
+            &runnable,
+            Sizing::Inputs(&[given]),
+            Ceiling::DEFAULT,
+        )?;
+        let inputs = session.fit(given.clone())?;
+        let values = session
+            .run(inputs.clone(), None)
+            .with_context(|| format!("cannot run {}", path.display()))?;
+        let names: Vec<String> = session
+            .outputs()
+            .iter()
+            .map(|output| output.name.clone())
+            .collect();
+        let taps: HashSet<String> = order.iter().cloned().collect();
+        order.extend(names.iter().filter(|&name| !taps.contains(name)).cloned());
+        let ran_by = [backend.name()]
+            .into_iter()
+            .chain(backend.take_notes())
+            .collect::<Vec<_>>()
+            .join("; ");
+        Ok(Side {
+            ran_by,
+            inputs,
+            outputs: names.into_iter().zip(values).collect(),
+            order,
+        })
+    }
+}
+
+fn saved_side(path: &Path) -> Result<Side> {
+    let outputs = arrays::load(path)?;
+    Ok(Side {
+        ran_by: "saved outputs".into(),
+        inputs: Tensors::new(),
+        order: outputs.keys().cloned().collect(),
+        outputs,
+    })
+}
+
+fn noise_for(path: &Path, given: &Shapes) -> Result<Tensors> {
+    ensure!(
+        !plan::is_plan(path)?,
+        "{} is a plan; give its inputs with --inputs",
+        files::name_of(path)
+    );
+    let (model, recipes) = (Model::load(path)?, Recipe::built_in()?);
+    let inputs = model.graph.fed_inputs();
+    given.check(&inputs)?;
+    let contract = Recipe::describing(&recipes, &model.graph).map(|(_, _, part)| &part.contract);
+    let mut tensors = Tensors::new();
+    for (seed, input) in (0..)
+        .zip(inputs)
+        .filter(|(_, input)| input.name() != CEILING_INPUT)
+    {
+        let name = input.name();
+        ensure!(
+            input.element_type().is_some_and(DataType::is_float),
+            "input {name:?} is not float, so noise will not do; give --inputs FILE.npz"
+        );
+        let declared = || input.dims()?.iter().map(Dim::fixed).collect();
+        let promised = || {
+            contract?
+                .sizes(name, Some(USUAL_LATENTS))?
+                .into_iter()
+                .collect()
+        };
+        let shape: Option<Vec<u64>> = given
+            .0
+            .get(name)
+            .cloned()
+            .or_else(declared)
+            .or_else(promised);
+        let shape = shape.with_context(|| {
+            format!("input {name:?} has an open shape; give --shape or --inputs")
+        })?;
+        let count = shape
+            .iter()
+            .try_fold(1u64, |count, &size| count.checked_mul(size));
+        ensure!(
+            count.is_some_and(|count| count <= 1 << 28),
+            "input {name:?}: {shape:?} is past the limit of 2^28 values"
+        );
+        tensors.insert(
+            name.into(),
+            Tensor::noise(
+                &shape.iter().map(|&size| size as usize).collect::<Vec<_>>(),
+                seed,
+            )?,
+        );
+    }
+    Ok(tensors)
+}

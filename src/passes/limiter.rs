@@ -1,0 +1,209 @@
+//! The limiter as ONNX nodes.
+//!
+//! There is no Resize, which drifts from sample 2^23 on, and no Conv, which TensorRT may run in TF32.
+
+use crate::limiter::taps::{ramp, smoothing_taps};
+use crate::limiter::{BLOCK, Ceiling, LimiterParams};
+use crate::onnx::{Attribute, Patch, TensorProto};
+use serde::{Deserialize, Serialize};
+
+/// The name of the optional run-time ceiling, a float32 scalar.
+pub const CEILING_INPUT: &str = "limiter_ceiling";
+
+/// Where time is in an audio tensor. From rank 3 on, axis 0 is a batch of independent signals;
+/// all other axes are linked channels.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub rank: usize,
+    pub time_axis: usize,
+}
+
+impl Layout {
+    pub const BATCH_CHANNELS_TIME: Self = Self {
+        rank: 3,
+        time_axis: 2,
+    };
+
+    pub fn has_batch(self) -> bool {
+        self.rank >= 3
+    }
+
+    pub fn channel_axes(self) -> Vec<i64> {
+        (usize::from(self.has_batch())..self.rank)
+            .filter(|&axis| axis != self.time_axis)
+            .map(|axis| axis as i64)
+            .collect()
+    }
+}
+
+/// Emits the limiter on the float32 tensor `audio` and returns its output. With `run_time_ceiling`
+/// it reads `CEILING_INPUT`, which the caller declares.
+pub fn emit(
+    patch: &mut Patch,
+    audio: &str,
+    layout: Layout,
+    params: &LimiterParams,
+    run_time_ceiling: bool,
+) -> String {
+    let ceiling = if run_time_ceiling {
+        CEILING_INPUT.into()
+    } else {
+        patch.scalar("ceiling", params.ceiling.linear())
+    };
+    let one = patch.scalar("one", 1.0);
+    let channel_axes = layout.channel_axes();
+    let mut stages = Stages {
+        patch,
+        one,
+        reach: params.reach() as i64,
+    };
+
+    let (peaks, frames) = stages.block_peaks(audio, layout, &channel_axes);
+    let needed = stages.needed_gains(
+        &peaks,
+        &ceiling,
+        run_time_ceiling || params.ceiling.is_off(),
+    );
+    let floors = stages.floors(&needed);
+    let smooth = stages.smooth(&floors);
+    let mut gains = stages.interpolate(&smooth, &frames);
+    if !layout.has_batch() {
+        gains = patch.op_ints("Reshape", &gains, &[&[-1]]);
+    }
+    if !channel_axes.is_empty() {
+        gains = patch.op_ints("Unsqueeze", &gains, &[&channel_axes]);
+    }
+    patch.op("Mul", &[audio, &gains])
+}
+
+/// Between the first stage and the last, tensors are `[batch, blocks]`.
+struct Stages<'a> {
+    patch: &'a mut Patch,
+    one: String,
+    reach: i64,
+}
+
+impl Stages<'_> {
+    /// Also returns the number of frames, as a tensor of one element.
+    fn block_peaks(
+        &mut self,
+        audio: &str,
+        layout: Layout,
+        channel_axes: &[i64],
+    ) -> (String, String) {
+        let patch = &mut *self.patch;
+        let mut level = patch.op("Abs", &[audio]);
+        if !channel_axes.is_empty() {
+            level = patch.reduce("ReduceMax", &level, channel_axes, false);
+        }
+        if !layout.has_batch() {
+            level = patch.op_ints("Reshape", &level, &[&[1, -1]]);
+        }
+        let shape = patch.op("Shape", &[&level]);
+        let frames = patch.slice(&shape, 0, 1, 2);
+
+        // Zeros fill a ragged last block without changing its peak.
+        let padded_frames = patch.rounded_up(&frames, BLOCK as i64);
+        let missing = patch.op("Sub", &[&padded_frames, &frames]);
+        let zeros = patch.ints(&[0, 0, 0]);
+        let pads = patch.concat(&[&zeros, &missing], 0);
+        let padded = patch.op("Pad", &[&level, &pads]);
+
+        let by_block = patch.op_ints("Reshape", &padded, &[&[0, -1, BLOCK as i64]]);
+        (patch.reduce("ReduceMax", &by_block, &[2], false), frames)
+    }
+
+    /// A quiet block gets a literal 1: a GPU's approximate division need not give that for `x / x`.
+    fn needed_gains(&mut self, peaks: &str, ceiling: &str, may_be_off: bool) -> String {
+        let patch = &mut *self.patch;
+        let mut threshold = ceiling.to_owned();
+        if may_be_off {
+            let (bypass_above, never) = (
+                patch.scalar("bypass_above", Ceiling::BYPASS_ABOVE),
+                patch.scalar("never", f32::MAX),
+            );
+            let off = patch.op("Greater", &[ceiling, &bypass_above]);
+            threshold = patch.op("Where", &[&off, &never, ceiling]);
+        }
+        let overshoots = patch.op("Greater", &[peaks, &threshold]);
+        let ratio = patch.op("Div", &[ceiling, peaks]);
+        patch.op("Where", &[&overshoots, &ratio, &self.one])
+    }
+
+    fn floors(&mut self, needed: &str) -> String {
+        let pads = self.patch.ints(&[0, self.reach, 0, self.reach]);
+        let padded = self.patch.op("Pad", &[needed, &pads, &self.one]);
+        (-self.reach..=self.reach).filter(|&shift| shift != 0).fold(
+            needed.to_owned(),
+            |floors, shift| {
+                let shifted = self.shifted(&padded, self.reach, shift);
+                self.patch.op("Min", &[&floors, &shifted])
+            },
+        )
+    }
+
+    fn smooth(&mut self, floors: &str) -> String {
+        let (pair_taps, centre_tap) = smoothing_taps(self.reach as usize);
+        let padded = self.repeat_edges(floors, self.reach);
+        let mut terms = Vec::new();
+        for (distance, tap) in (1..self.reach).rev().zip(pair_taps) {
+            let (left, right) = (
+                self.shifted(&padded, self.reach, -distance),
+                self.shifted(&padded, self.reach, distance),
+            );
+            terms.push((self.patch.op("Add", &[&left, &right]), tap));
+        }
+        terms.push((floors.to_owned(), centre_tap));
+        let mut sum = String::new();
+        for (term, tap) in terms {
+            let tap = self.patch.scalar("tap", tap);
+            let weighted = self.patch.op("Mul", &[&term, &tap]);
+            sum = if sum.is_empty() {
+                weighted
+            } else {
+                self.patch.op("Add", &[&sum, &weighted])
+            };
+        }
+        // A ramp never leaves the range of its ends, so bounding them bounds every sample's gain.
+        self.patch.op("Min", &[&sum, &self.one])
+    }
+
+    /// One ramp from each block centre to the next; the signal starts half-way through the first.
+    fn interpolate(&mut self, smooth: &str, frames: &str) -> String {
+        let padded = self.repeat_edges(smooth, 1);
+        let patch = &mut *self.patch;
+        let centres = patch.op_ints("Unsqueeze", &padded, &[&[2]]);
+        let (from, to) = (
+            patch.slice(&centres, 1, 0, -1),
+            patch.slice(&centres, 1, 1, i64::MAX),
+        );
+        let rise = patch.op("Sub", &[&to, &from]);
+        let ramp = patch.constant("ramp", TensorProto::from_f32(&[BLOCK as i64], &ramp()));
+        let risen = patch.op("Mul", &[&rise, &ramp]);
+        let ramps = patch.op("Add", &[&from, &risen]);
+        let gains = patch.op_ints("Reshape", &ramps, &[&[0, -1]]);
+        let (start, axis) = (patch.ints(&[BLOCK as i64 / 2]), patch.ints(&[1]));
+        let end = patch.op("Add", &[&start, frames]);
+        patch.op("Slice", &[&gains, &start, &end, &axis])
+    }
+
+    fn repeat_edges(&mut self, values: &str, width: i64) -> String {
+        let pads = self.patch.ints(&[0, width, 0, width]);
+        self.patch
+            .op_with("Pad", &[values, &pads], [Attribute::text("mode", "edge")])
+    }
+
+    /// Each block's neighbour at `shift`, from a tensor padded by `width` on both sides.
+    fn shifted(&mut self, padded: &str, width: i64, shift: i64) -> String {
+        self.patch.slice(
+            padded,
+            1,
+            width + shift,
+            if shift == width {
+                i64::MAX
+            } else {
+                shift - width
+            },
+        )
+    }
+}

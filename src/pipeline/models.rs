@@ -1,0 +1,251 @@
+//! The models that `decode`, `encode`, `listen` and the library run, from wherever they are.
+
+use super::engines::Builder;
+use super::products::Products;
+use super::sources::Sources;
+use super::variant::Variant;
+use crate::artifacts::folder::{self, Built};
+use crate::artifacts::manifest::Manifest;
+use crate::artifacts::recipe::Recipe;
+use crate::artifacts::{Codec, Member};
+use crate::backend::{Backend, Runnable, Runtime};
+use crate::codec::{Chunking, Decoder, Encoder, Setting};
+use crate::limiter::LimiterParams;
+use crate::passes::precision::Precision;
+use crate::passes::record::Record;
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub enum Origin {
+    /// A recipe's files: those in `out` if they are current, and otherwise new ones. On a GPU new
+    /// engines go in `spare`, so that verified ones are never replaced.
+    Recipe {
+        variant: Box<Variant>,
+        sources: Sources,
+        out: PathBuf,
+        spare: PathBuf,
+    },
+    /// A finished output folder. The rest chooses among several codecs in it.
+    Folder {
+        path: PathBuf,
+        variant: Option<String>,
+        precision: Option<Precision>,
+    },
+    /// One graph or plan.
+    File(PathBuf),
+}
+
+pub struct Models {
+    pub name: String,
+    pub codec: Codec,
+    pub params: LimiterParams,
+    pub backend: Box<dyn Backend>,
+    /// Every file that they are read from.
+    pub files: Vec<PathBuf>,
+    runnables: BTreeMap<Member, Runnable>,
+}
+
+impl Models {
+    /// A lone file stands for the first of `members`.
+    pub fn find(origin: &Origin, members: &[Member], runtime: &Runtime) -> Result<Self> {
+        let mut models = match origin {
+            Origin::Recipe {
+                variant,
+                sources,
+                out,
+                spare,
+            } => Self::of_recipe(variant, sources, [out, spare], members, runtime)?,
+            Origin::Folder {
+                path,
+                variant,
+                precision,
+            } => {
+                let _lock = folder::lock_to_read(path);
+                let built = folder::choose(path, members, |names| {
+                    variant
+                        .as_ref()
+                        .is_none_or(|variant| *variant == names.variant)
+                        && precision.is_none_or(|own| own == names.precision)
+                })?;
+                Self::of_folder(&built, members, runtime)?
+            }
+            Origin::File(path) => Self::of_file(path, members[0], runtime)?,
+        };
+        models
+            .files
+            .extend(models.runnables.values().flat_map(Runnable::files));
+        Ok(models)
+    }
+
+    fn of_recipe(
+        variant: &Variant,
+        sources: &Sources,
+        [out, spare]: [&Path; 2],
+        members: &[Member],
+        runtime: &Runtime,
+    ) -> Result<Self> {
+        let (backend, builder) = (
+            runtime.backend()?,
+            Builder {
+                native: runtime.native.clone(),
+                ..Builder::default()
+            },
+        );
+        let products = Products::prepare(variant, members, sources, out, false)?;
+        sources.require_pins_used()?;
+        let files = products.source_paths().map(Path::to_path_buf).collect();
+        let runnables = if !backend.runs_engines() {
+            products.build(&builder)?.runnables
+        } else if let Some(current) = current_engines(&products, out, members, &*backend) {
+            current
+        } else {
+            let mut products = Products::prepare(variant, members, sources, spare, false)?;
+            products.choose_targets(&builder, None)?;
+            let _lock = folder::lock(spare)?;
+            products.save(false)?;
+            products.build(&builder)?.runnables
+        };
+        Ok(Self {
+            name: variant.names.to_string(),
+            codec: variant.recipe.codec,
+            params: variant.graft.params,
+            backend,
+            files,
+            runnables,
+        })
+    }
+
+    pub fn of_folder(built: &Built, members: &[Member], runtime: &Runtime) -> Result<Self> {
+        let backend = runtime.backend()?;
+        let targets: Vec<_> = members
+            .iter()
+            .filter_map(|&member| built.plan_for(member, &*backend)?.targets())
+            .collect();
+        let (backend, recipe) = (runtime.running(backend, targets)?, built.recipe()?);
+        let runnables = members
+            .iter()
+            .map(|&member| Ok((member, built.runnable(member, &*backend)?)))
+            .collect::<Result<_>>()?;
+        let limiter = built
+            .manifest(Member::Limited)
+            .and_then(|manifest| manifest.limiter());
+        let params = LimiterParams::new(limiter.unwrap_or_default().ceiling, recipe.sample_rate)?;
+        Ok(Self {
+            name: built.names.to_string(),
+            codec: recipe.codec,
+            params,
+            backend,
+            files: Vec::new(),
+            runnables,
+        })
+    }
+
+    /// What a manifest does not say comes from the built-in recipe that the graph fits, and then from its graft.
+    fn of_file(path: &Path, member: Member, runtime: &Runtime) -> Result<Self> {
+        let (backend, runnable) = (runtime.backend()?, folder::runnable_at(path)?);
+        let (manifest, model) = (
+            Manifest::of_intact(path),
+            runnable
+                .graph
+                .as_ref()
+                .map(|graph| graph.load())
+                .transpose()?,
+        );
+        let (built_in, graph) = (
+            Recipe::built_in()?,
+            model.as_ref().map(|model| &model.graph),
+        );
+        let fitting = graph
+            .and_then(|graph| Recipe::describing(&built_in, graph))
+            .map(|(recipe, ..)| recipe);
+        let recipe = manifest
+            .as_ref()
+            .and_then(|manifest| manifest.recipe.as_ref())
+            .or(fitting);
+        let limiter = manifest
+            .as_ref()
+            .and_then(Manifest::limiter)
+            .or_else(|| Record::find(graph?)?.limiter)
+            .unwrap_or_default();
+        Ok(Self {
+            name: path.display().to_string(),
+            codec: recipe.map(|recipe| recipe.codec).unwrap_or_default(),
+            params: LimiterParams::new(
+                limiter.ceiling,
+                recipe.map_or(limiter.sample_rate(), |recipe| recipe.sample_rate),
+            )?,
+            backend,
+            files: Vec::new(),
+            runnables: [(member, runnable)].into(),
+        })
+    }
+
+    pub fn runnable(&self, member: Member) -> Result<&Runnable> {
+        self.runnables
+            .get(&member)
+            .with_context(|| format!("{} has no such {}oder", self.name, member.kind().prefix()))
+    }
+
+    pub fn setting(&self, chunking: Chunking) -> Setting {
+        Setting {
+            codec: self.codec,
+            chunking,
+            ceiling: self.params.ceiling,
+        }
+    }
+
+    pub fn decoder(&self, member: Member, chunking: Chunking) -> Result<Decoder> {
+        Decoder::open(
+            &*self.backend,
+            self.runnable(member)?,
+            self.setting(chunking),
+        )
+    }
+
+    pub fn encoder(&self, chunking: Chunking) -> Result<Encoder> {
+        Encoder::open(
+            &*self.backend,
+            self.runnable(Member::Encoder)?,
+            self.setting(chunking),
+        )
+    }
+
+    /// What runs them, to follow a verb such as "Decoded".
+    pub fn execution(&self) -> String {
+        match self.backend.runs_engines() {
+            true => format!("by the engines: {}.", self.backend.name()),
+            false => format!(
+                "by the grafted graphs in {}; no engine was executed.",
+                self.backend.name()
+            ),
+        }
+    }
+}
+
+/// The pipeline's own engines, if its graphs are current and they were built from those for this GPU.
+fn current_engines(
+    products: &Products,
+    out: &Path,
+    members: &[Member],
+    backend: &dyn Backend,
+) -> Option<BTreeMap<Member, Runnable>> {
+    products
+        .iter()
+        .all(|product| product.draft.manifest.is_some())
+        .then_some(())?;
+    let built = folder::choose(out, members, |names| *names == products.variant.names).ok()?;
+    let current = |&member: &Member| {
+        backend
+            .check_runs(built.plan_for(member, backend)?.targets()?)
+            .ok()?;
+        Some((
+            member,
+            built
+                .runnable(member, backend)
+                .ok()
+                .filter(|runnable| runnable.graph.is_some())?,
+        ))
+    };
+    members.iter().map(current).collect()
+}

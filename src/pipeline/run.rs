@@ -1,0 +1,215 @@
+//! The whole pipeline, from recipes to a report.
+
+use super::engines::Builder;
+use super::products::{Made, Products};
+use super::sources::Sources;
+use super::variant::Variant;
+use crate::artifacts::folder::{self, FAILURES, REPORT};
+use crate::artifacts::{Kind, Member};
+use crate::backend::tensorrt::TensorRt;
+use crate::backend::{Runtime, stage};
+use crate::codec::{Setting, latent_ranges};
+use crate::files;
+use crate::passes::limiter::CEILING_INPUT;
+use crate::report::{Report, Run};
+use crate::verify::{Material, Route, Selection, Source, Subject, Verifier};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub struct Pipeline {
+    pub variants: Vec<Variant>,
+    pub out: PathBuf,
+    pub sources: Sources,
+    /// None for both.
+    pub kind: Option<Kind>,
+    pub builder: Builder,
+    pub selection: Selection,
+    pub runtime: Runtime,
+}
+
+impl Pipeline {
+    /// Saves the report in the folder too. `outputs` are files that the caller will write.
+    pub fn run(&self, baseline: Option<&Report>, outputs: &[&Path]) -> Result<Report> {
+        // Whatever can be refused is refused before the first file is written.
+        let started = Instant::now();
+        let backend = self.runtime.backend()?;
+        let material = self.material()?;
+        let prepare = |variant| {
+            Products::prepare(
+                variant,
+                &self.members(variant),
+                &self.sources,
+                &self.out,
+                self.builder.force,
+            )
+        };
+        let mut prepared: Vec<Products> =
+            self.variants.iter().map(prepare).collect::<Result<_>>()?;
+        self.sources.require_pins_used()?;
+        for products in &mut prepared {
+            let inputs = products
+                .source_paths()
+                .chain(material.selection.files().map(PathBuf::as_path));
+            files::refuse_overwriting(
+                outputs,
+                inputs.chain(products.variant.graft.source_paths()),
+            )?;
+            check_material(products, &material)?;
+            products.choose_targets(&self.builder, self.kind)?;
+        }
+        let targets = prepared
+            .iter()
+            .flat_map(Products::iter)
+            .filter_map(|product| product.targets.as_ref());
+        let backend = self.runtime.running(backend, targets)?;
+        let mut versions = backend.versions()?;
+        versions.insert(
+            "tensorrt".into(),
+            TensorRt::load(&self.builder.native)?.version.to_string(),
+        );
+
+        let _lock = folder::lock(&self.out)?;
+        prepared
+            .iter_mut()
+            .try_for_each(|products| products.save(self.builder.force))?;
+        let saved = Instant::now();
+        let made: Vec<Made> = prepared
+            .into_iter()
+            .map(|products| products.build(&self.builder))
+            .collect::<Result<_>>()?;
+        let built = Instant::now();
+        let verifier = Verifier {
+            backend: &*backend,
+            native: &self.runtime.native,
+            excerpts: &self.out.join(FAILURES),
+        };
+        let verify = |(
+            Variant {
+                names,
+                recipe,
+                graft,
+                ..
+            },
+            made,
+        ): (&Variant, Made)| {
+            let subject =
+                Subject::of_recipe(names, recipe, graft.params, graft.rounding, made.runnables);
+            Ok(Run {
+                files: made.files,
+                recipe_inputs: recipe.input_files()?,
+                ..verifier.run(&subject, &material)?
+            })
+        };
+        let mut report = Report::new(
+            self.variants
+                .iter()
+                .zip(made)
+                .map(verify)
+                .collect::<Result<_>>()?,
+            versions,
+        );
+
+        let stages = [
+            ("graphs", saved - started),
+            ("engines", built - saved),
+            ("verification", built.elapsed()),
+            ("total", started.elapsed()),
+        ];
+        stages
+            .into_iter()
+            .for_each(|(stage, time)| report.note_seconds(stage, time.as_secs_f64()));
+        report.note_seconds("in_tensorrt_builder", stage::TENSORRT_BUILD.seconds());
+        report.note_seconds(
+            "in_onnx_runtime",
+            stage::ONNX_RUNTIME_OPEN.seconds() + stage::ONNX_RUNTIME_RUN.seconds(),
+        );
+        baseline
+            .into_iter()
+            .for_each(|baseline| report.compare_with(baseline));
+        files::write_json(&self.out.join(REPORT), &report)?;
+        log::info!("wrote {}", self.out.join(REPORT).display());
+        Ok(report)
+    }
+
+    /// With only the decoders asked for, the encoder is still needed for audio files.
+    fn members(&self, variant: &Variant) -> Vec<Member> {
+        let is_needed = |member: &Member| match (member.kind(), self.kind) {
+            (Kind::Enc, None) => variant.recipe.encoder.is_some(),
+            (Kind::Enc, Some(Kind::Dec)) => {
+                variant.recipe.encoder.is_some() && !self.selection.wavs.is_empty()
+            }
+            (kind, only) => only.is_none_or(|only| only == kind),
+        };
+        Member::ALL.into_iter().filter(is_needed).collect()
+    }
+
+    /// Recipes that run together share their audio format, so each file is read once.
+    fn material(&self) -> Result<Material> {
+        let recipe = &self
+            .variants
+            .first()
+            .context("there is no recipe to run")?
+            .recipe;
+        Material::load(
+            &self.selection.clone().or_inputs(recipe.input_files()?),
+            &recipe.codec,
+            recipe.sample_rate,
+        )
+    }
+}
+
+/// Refuses inputs of the user's that these graphs, or their engines, could not take.
+fn check_material(products: &Products, material: &Material) -> Result<()> {
+    let (variant, has_encoder) = (products.variant, products.draft(Member::Encoder).is_some());
+    material.check_usable(has_encoder)?;
+    let Some(decoder) = products.draft(Member::Noclip) else {
+        return Ok(());
+    };
+    let (codec, inputs) = (variant.recipe.codec, decoder.model.graph.fed_inputs());
+    let setting = Setting {
+        codec,
+        chunking: material.selection.chunking,
+        ceiling: variant.graft.params.ceiling,
+    };
+    let input = inputs
+        .iter()
+        .find(|input| input.name() != CEILING_INPUT)
+        .context("the decoder has no input")?;
+    let size = |axis: usize| input.dims()?.get(axis)?.fixed();
+    let check_length = |length| {
+        setting.schedule(
+            length,
+            codec.decoder_overlap,
+            &latent_ranges(&decoder.profiles, input.name(), size(2), 1),
+        )
+    };
+    let check = |source: &Source| match source {
+        Source::Latent(latent) => {
+            let (found, width) = (
+                latent.width(),
+                size(1).map_or(latent.width(), |width| width as usize),
+            );
+            ensure!(
+                found == width,
+                "expected a latent of {width} channels, found {found}"
+            );
+            check_length(latent.length()).map(drop)
+        }
+        Source::Audio(audio) if has_encoder => {
+            check_length(audio.rows().div_ceil(codec.samples_per_latent)).map(drop)
+        }
+        Source::Inputs(values) => {
+            let profiles = &decoder.profiles;
+            ensure!(
+                profiles.is_empty() || profiles.iter().any(|profile| profile.admits_all(values)),
+                "no profile takes its shapes"
+            );
+            Ok(())
+        }
+        _ => Ok(()),
+    };
+    material.on(Route::Codec).try_for_each(|signal| {
+        check(&signal.source).with_context(|| format!("cannot use {:?}", signal.name))
+    })
+}

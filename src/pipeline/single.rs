@@ -1,0 +1,80 @@
+//! One plan from one graph, outside any recipe's run.
+
+use super::engines::{Builder, Job};
+use super::sources::Pin;
+use crate::artifacts::manifest::{Manifest, Source};
+use crate::artifacts::recipe::Recipe;
+use crate::backend::profile::{Profile, dynamic_inputs};
+use crate::files::{self, Stamp};
+use crate::onnx::{Graph, Model};
+use anyhow::{Context, Result, ensure};
+use std::path::Path;
+
+/// With no `profiles`, a codec gets its usual ones. Returns the plan's manifest, and whether the builder ran.
+pub fn build_file(
+    builder: &Builder,
+    graph: &Path,
+    plan: &Path,
+    profiles: &[Profile],
+    pin: Option<&Pin>,
+) -> Result<(Manifest, bool)> {
+    let mut known = [Manifest::known_stamps(plan), Manifest::known_stamps(graph)].concat();
+    let file = Stamp::of(graph, &known)?;
+    pin.iter().try_for_each(|pin| pin.check(graph, &file))?;
+    known.push(file.clone());
+    let model = &Model::load(graph)?;
+    let overwrites = model
+        .source_paths()
+        .any(|source| files::is_same_file(source, plan));
+    ensure!(
+        !overwrites,
+        "the plan would overwrite its own model, {}; choose another name",
+        plan.display()
+    );
+
+    let recipes = Recipe::built_in()?;
+    let profiles = &match profiles {
+        [] if !dynamic_inputs(&model.graph).is_empty() => usual_profiles(&recipes, &model.graph)
+            .context(
+                "the model has open shapes; give --min-shapes, --opt-shapes and --max-shapes",
+            )?,
+        given => given.to_vec(),
+    };
+    let targets = &builder.check(model, profiles)?;
+    let sources: Vec<Source> = model
+        .source_paths()
+        .map(|source| Source::of(source, &known))
+        .collect::<Result<_>>()?;
+    let key = sources
+        .iter()
+        .map(|source| source.stamp.sha256.as_str())
+        .collect();
+    let manifest = &Manifest::new(key, file, sources, &model.graph);
+    let contract = Recipe::describing(&recipes, &model.graph).map(|(_, _, part)| &part.contract);
+    builder.build(&Job {
+        graph,
+        model,
+        manifest,
+        plan,
+        profiles,
+        targets,
+        contract,
+    })
+}
+
+/// Those of the recipe that the graph fits. Any other codec is known by its input's name.
+fn usual_profiles(recipes: &[Recipe], graph: &Graph) -> Result<Vec<Profile>> {
+    let by_name = || {
+        let (recipe, inputs) = (recipes.first()?, dynamic_inputs(graph));
+        let (kind, part) = recipe.parts().find(|(_, part)| {
+            inputs
+                .iter()
+                .all(|input| part.contract.inputs.contains_key(input.name()))
+        })?;
+        Some((recipe, kind, part))
+    };
+    let (recipe, kind, part) = Recipe::describing(recipes, graph)
+        .or_else(by_name)
+        .context("its input is not named `latent` or `audio`")?;
+    recipe.profiles(kind, part, graph)
+}

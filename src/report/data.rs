@@ -1,0 +1,267 @@
+//! What a run found.
+
+use super::check::{Check, Status};
+use crate::artifacts::manifest::Manifest;
+use crate::artifacts::{Codec, Kind, Member};
+use crate::audio::quantise::Rounding;
+use crate::files::{self, Stamp};
+use crate::limiter::LimiterParams;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub format: u32,
+    pub created: String,
+    /// Pass or fail, never skip.
+    pub verdict: Status,
+    /// This program, the libraries that it used, and the GPU.
+    pub versions: BTreeMap<String, String>,
+    /// Wall time, by stage and inside each native library.
+    pub seconds: BTreeMap<String, f64>,
+    pub runs: Vec<Run>,
+    pub baseline: Option<Comparison>,
+}
+
+/// One pair of decoders, verified.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    pub name: String,
+    pub backend: String,
+    /// False when graphs ran on the CPU, whether or not engines were built from them.
+    pub engines_executed: bool,
+    pub notes: Vec<String>,
+    pub limiter: LimiterParams,
+    pub rounding: Rounding,
+    pub codec: Codec,
+    pub suite: String,
+    pub files: Vec<FileRecord>,
+    /// The decoder's inputs that the recipe names, which `verify` uses again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipe_inputs: Vec<PathBuf>,
+    pub checks: Vec<Check>,
+    pub cases: Vec<CaseSummary>,
+    pub quantiser: Option<Quantisers>,
+    pub study: Vec<Study>,
+    pub precision_error: Option<PrecisionError>,
+    pub trace: Option<Trace>,
+}
+
+/// What a file is to a run, written as `decoder-source`, `limited-graph` or `encoder-plan`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub enum Role {
+    Source(Kind),
+    Graph(Member),
+    Plan(Member),
+}
+
+impl From<Role> for String {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Source(kind) => format!("{}oder-source", kind.prefix()),
+            Role::Graph(member) => format!("{member:?}-graph").to_lowercase(),
+            Role::Plan(member) => format!("{member:?}-plan").to_lowercase(),
+        }
+    }
+}
+
+impl TryFrom<String> for Role {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let products = Member::ALL
+            .into_iter()
+            .flat_map(|member| [Self::Graph(member), Self::Plan(member)]);
+        let mut roles = products.chain([Kind::Dec, Kind::Enc].map(Self::Source));
+        roles
+            .find(|&role| String::from(role) == text)
+            .ok_or(format!("unknown role {text:?}"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub role: Role,
+    /// What the pipeline wrote is relative to its output folder; anything else is as given.
+    pub path: String,
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CaseSummary {
+    pub name: String,
+    pub route: String,
+    pub calls: u64,
+    pub samples: u64,
+    pub raw_peak: f32,
+    pub pcm_peak: u32,
+    /// The samples whose PCM the limiter should change.
+    pub limited_samples: u64,
+    /// The samples that differ from the float32 host version.
+    pub differing_samples: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct QuantiserError {
+    /// None where there is no error or no signal.
+    pub error_to_signal_db: Option<f64>,
+    /// The mean error, in PCM steps.
+    pub dc_lsb: f64,
+}
+
+/// From what the two forms of the tail emit for the decoder's own audio.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quantisers {
+    pub samples: u64,
+    pub truncate: QuantiserError,
+    pub nearest: QuantiserError,
+}
+
+/// One quantiser on a tone, over its level.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Study {
+    pub quantiser: String,
+    /// `tail` or `host`.
+    pub measured_on: String,
+    pub levels: Vec<StudyLevel>,
+    /// Hertz and dBFS: the error's strongest bin in each band, for a tone at -60 dBFS.
+    pub error_spectrum: Vec<[f64; 2]>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StudyLevel {
+    pub level_db: f64,
+    #[serde(flatten)]
+    pub error: QuantiserError,
+    pub theory_error_to_signal_db: f64,
+    pub thd_n_db: Option<f64>,
+    pub theory_thd_n_db: f64,
+}
+
+/// The raw audio of a converted decoder against that of its float32 form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PrecisionError {
+    pub error_to_signal_db: Option<f64>,
+    pub simulated: bool,
+}
+
+/// One call in a few hundred steps: the first that failed, or else the one limited most.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trace {
+    pub case: String,
+    pub start_seconds: f64,
+    pub step_seconds: f64,
+    /// The lowest gain in each step.
+    pub gain_db: Vec<f32>,
+    /// The largest distance of the PCM from the unrounded float64 reference in each step.
+    pub error_lsb: Vec<f32>,
+}
+
+impl FileRecord {
+    pub fn new(role: Role, path: String, stamp: &Stamp) -> Self {
+        Self {
+            role,
+            path,
+            sha256: stamp.sha256.clone(),
+            bytes: stamp.bytes,
+        }
+    }
+
+    /// The model that a graph was made from, once for each half of a codec.
+    pub fn of_source(member: Member, manifest: &Manifest) -> Option<Self> {
+        let source = manifest
+            .sources
+            .first()
+            .filter(|_| matches!(member, Member::Limited | Member::Encoder))?;
+        Some(Self::new(
+            Role::Source(member.kind()),
+            source.path.clone(),
+            &source.stamp,
+        ))
+    }
+}
+
+impl Run {
+    /// Something was checked, and nothing failed.
+    pub fn passed(&self) -> bool {
+        let has = |status| self.checks.iter().any(|check| check.status == status);
+        has(Status::Pass) && !has(Status::Fail)
+    }
+
+    pub fn file(&self, role: Role) -> Option<&FileRecord> {
+        self.files.iter().find(|file| file.role == role)
+    }
+
+    /// What ran, in a sentence.
+    pub fn execution(&self) -> String {
+        let has_plans = self
+            .files
+            .iter()
+            .any(|file| matches!(file.role, Role::Plan(_)));
+        match (self.engines_executed, has_plans) {
+            (true, _) => format!("The engines were executed: {}.", self.backend),
+            (false, true) => {
+                format!(
+                    "The engines were built but not executed. The checks ran their graphs in {}.",
+                    self.backend
+                )
+            }
+            (false, false) => format!(
+                "No engine was executed. The checks ran the graphs in {}.",
+                self.backend
+            ),
+        }
+    }
+}
+
+impl Report {
+    pub fn new(runs: Vec<Run>, mut versions: BTreeMap<String, String>) -> Self {
+        versions.insert(
+            env!("CARGO_PKG_NAME").into(),
+            env!("CARGO_PKG_VERSION").into(),
+        );
+        let passed = !runs.is_empty() && runs.iter().all(Run::passed);
+        let created = format!("{:.0}", jiff::Timestamp::now());
+        Self {
+            format: FORMAT,
+            created,
+            verdict: Status::of(passed),
+            versions,
+            seconds: BTreeMap::new(),
+            runs,
+            baseline: None,
+        }
+    }
+
+    pub fn count(&self, status: Status) -> usize {
+        self.runs
+            .iter()
+            .flat_map(|run| &run.checks)
+            .filter(|check| check.status == status)
+            .count()
+    }
+
+    pub fn note_seconds(&mut self, stage: &str, seconds: f64) {
+        self.seconds
+            .insert(stage.into(), (seconds * 1000.0).round() / 1000.0);
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        files::load_json(path, "report", FORMAT)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    /// When the baseline was made.
+    pub created: String,
+    pub regressions: Vec<String>,
+    /// What differs in sources, versions and settings.
+    pub changes: Vec<String>,
+}

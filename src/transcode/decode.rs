@@ -1,0 +1,173 @@
+//! A file of latents to WAVs.
+
+use crate::artifacts::Member;
+use crate::audio::{Format, SampleFormat, WavWriter};
+use crate::backend::{Tensor, stage};
+use crate::codec::{Chunking, Decoder, Piece, Sequence, latent_file};
+use crate::files;
+use crate::pipeline::Models;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, sync_channel};
+
+#[derive(Serialize)]
+pub struct Written {
+    pub path: PathBuf,
+    pub latents: usize,
+    pub frames: usize,
+    pub channels: usize,
+}
+
+#[derive(Serialize)]
+pub struct Decoded {
+    pub files: Vec<Written>,
+    /// Loading and running the model, inside ONNX Runtime or TensorRT.
+    pub seconds_in_runner: f64,
+}
+
+/// `member` is the limited or the noclip decoder. Each entry of a batch gets a WAV of its own.
+pub fn run(
+    models: &Models,
+    member: Member,
+    chunking: Chunking,
+    latents: &Path,
+    out: &Path,
+) -> Result<Decoded> {
+    files::open(latents)?;
+    let mut decoder = models.decoder(member, chunking)?;
+    let batch = latent_file::open(
+        latents,
+        &decoder.setting.codec,
+        decoder.session.signal_width().ok(),
+    )?;
+    ensure!(
+        batch.len() == 1 || !files::is_stdout(out),
+        "a batch of {} needs a file name, since it gives a WAV each",
+        batch.len()
+    );
+    let paths: Vec<PathBuf> = (0..batch.len())
+        .map(|entry| {
+            if batch.len() == 1 {
+                out.into()
+            } else {
+                numbered(out, entry)
+            }
+        })
+        .collect();
+    files::refuse_overwriting(
+        &paths,
+        models.files.iter().map(PathBuf::as_path).chain([latents]),
+    )?;
+
+    let rate = models.params.sample_rate();
+    let written = batch
+        .iter()
+        .zip(paths)
+        .map(|(latent, path)| to_wav(&mut decoder, latent, rate, path));
+    Ok(Decoded {
+        files: written.collect::<Result<_>>()?,
+        seconds_in_runner: stage::seconds_in_runners(),
+    })
+}
+
+/// `take.wav` becomes `take-0.wav`.
+fn numbered(path: &Path, number: usize) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!("-{number}."));
+    name.push(path.extension().unwrap_or("wav".as_ref()));
+    path.with_file_name(name)
+}
+
+/// One window is written while the next is decoded, so the runner never waits for the disk.
+fn to_wav(
+    decoder: &mut Decoder,
+    latent: &dyn Sequence,
+    rate: u32,
+    path: PathBuf,
+) -> Result<Written> {
+    let (sender, pieces) = sync_channel(0);
+    let expected_frames = (latent.length() * decoder.setting.codec.samples_per_latent) as u64;
+    let (decoded, written) = std::thread::scope(|scope| {
+        let writing = scope.spawn(|| write_pieces(pieces, &path, rate, expected_frames));
+        let decoded = decoder.decode(latent, |piece| {
+            sender.send(piece).ok().context("the writer has stopped")
+        });
+        drop(sender);
+        (
+            decoded,
+            writing
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
+    });
+    let (written, ()) = (written?, decoded?);
+    let (writer, frames, channels) = written.context("the decoder made no audio")?;
+    writer.finish()?;
+    Ok(Written {
+        path,
+        latents: latent.length(),
+        frames,
+        channels,
+    })
+}
+
+/// Returns the unfinished file with its frames and channels, unless no piece came.
+fn write_pieces(
+    pieces: Receiver<Piece>,
+    path: &Path,
+    rate: u32,
+    expected_frames: u64,
+) -> Result<Option<(WavWriter, usize, usize)>> {
+    let mut open = None;
+    for piece in pieces {
+        let (is_float, channels, kept) = (
+            piece.audio.data_type().is_float(),
+            piece.channels(),
+            piece.kept_samples(),
+        );
+        let (writer, frames, _) = match &mut open {
+            Some(open) => open,
+            None => {
+                let (format, samples) = (
+                    Format::new(rate, channels)?,
+                    if is_float {
+                        SampleFormat::F32
+                    } else {
+                        SampleFormat::S16
+                    },
+                );
+                open.insert((
+                    WavWriter::create(path, format, samples, Some(expected_frames))?,
+                    0,
+                    channels,
+                ))
+            }
+        };
+        write_samples(writer, piece.audio, kept)
+            .with_context(|| format!("from frame {frames} on"))?;
+        *frames += piece.keep.len();
+    }
+    Ok(open)
+}
+
+fn write_samples(
+    writer: &mut WavWriter,
+    audio: Tensor,
+    kept: std::ops::Range<usize>,
+) -> Result<()> {
+    if !audio.data_type().is_float() {
+        return writer.write(
+            &audio.into_pcm()?[kept]
+                .iter()
+                .map(|&steps| steps as i16)
+                .collect::<Vec<i16>>(),
+        );
+    }
+    let samples = &audio.into_f32()?[kept];
+    ensure!(
+        samples.iter().all(|sample| sample.is_finite()),
+        "the decoder emits NaN or infinity"
+    );
+    writer.write(samples)
+}

@@ -1,0 +1,71 @@
+//! The decoder's inputs on the codec route, and the calls that they become.
+
+use crate::backend::Tensors;
+use crate::codec::{Decoder, Lane, Sequence, Window};
+use anyhow::Result;
+use std::rc::Rc;
+
+#[derive(Clone)]
+pub enum Input {
+    Latent(Rc<dyn Sequence>),
+    Tensors(Rc<Tensors>),
+}
+
+pub struct Case {
+    pub name: String,
+    pub input: Input,
+    /// From a file of the user's, which must not go unchecked.
+    pub is_given: bool,
+}
+
+impl Case {
+    pub fn latent(&self) -> Option<&dyn Sequence> {
+        match &self.input {
+            Input::Latent(latent) => Some(&**latent),
+            Input::Tensors(_) => None,
+        }
+    }
+
+    /// Its calls in a lane, or why that lane does not take it.
+    pub fn calls(self: &Rc<Self>, decoder: &Decoder, lane: Lane) -> Result<Vec<Call>> {
+        let windows = match &self.input {
+            Input::Latent(latent) => decoder.schedule(latent.length(), lane)?.1,
+            Input::Tensors(tensors) => {
+                decoder
+                    .session
+                    .check_admits(&decoder.session.fit(Tensors::clone(tensors))?, lane)?;
+                vec![Window::whole(1)]
+            }
+        };
+        Ok(windows
+            .into_iter()
+            .map(|window| Call {
+                case: self.clone(),
+                window,
+                lane,
+            })
+            .collect())
+    }
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub case: Rc<Case>,
+    pub window: Window,
+    pub lane: Lane,
+}
+
+impl Call {
+    pub fn inputs(&self) -> Result<Tensors> {
+        match &self.case.input {
+            Input::Latent(latent) => Decoder::input(&**latent, &self.window.span),
+            Input::Tensors(tensors) => Ok(Tensors::clone(tensors)),
+        }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.case, &other.case)
+            && self.window.span == other.window.span
+            && self.lane == other.lane
+    }
+}

@@ -1,0 +1,61 @@
+//! One verification: what every check needs, and how it opens a model.
+
+use super::cases::{Case, Input};
+use super::exactness::Expectation;
+use super::{Material, Subject};
+use crate::backend::native::Native;
+use crate::backend::{Backend, Runnable, Sizing, Tensors};
+use crate::codec::{Decoder, Lane, Session, Setting};
+use anyhow::{Result, ensure};
+use std::path::Path;
+use std::rc::Rc;
+
+pub struct Job<'a> {
+    pub subject: &'a Subject,
+    pub material: &'a Material,
+    pub backend: &'a dyn Backend,
+    pub native: &'a Native,
+    /// The folder for WAV excerpts of failures.
+    pub excerpts: &'a Path,
+    pub expectation: Expectation,
+}
+
+impl Job<'_> {
+    pub fn setting(&self) -> Setting {
+        let Subject { codec, params, .. } = self.subject;
+        Setting {
+            codec: *codec,
+            chunking: self.material.selection.chunking,
+            ceiling: params.ceiling,
+        }
+    }
+
+    /// A decoder that has no profiles is built for the inputs among `cases`, or else for latents.
+    pub fn open_decoder(&self, model: &Runnable, cases: &[Rc<Case>]) -> Result<Decoder> {
+        let given = cases.iter().filter_map(|case| match &case.input {
+            Input::Tensors(tensors) => Some(&**tensors),
+            Input::Latent(_) => None,
+        });
+        let (given, setting): (Vec<&Tensors>, _) = (given.collect(), self.setting());
+        let sizing = if given.is_empty() {
+            setting.sizing(1)
+        } else {
+            Sizing::Inputs(&given)
+        };
+        Decoder::open_sized(self.backend, model, setting, sizing)
+    }
+
+    /// A model's lanes, or the one that `--profile` names.
+    pub fn lanes(&self, session: &Session) -> Result<Vec<Lane>> {
+        let lanes = session.lanes();
+        let Some(only) = self.material.selection.profile.filter(|_| lanes != [None]) else {
+            return Ok(lanes);
+        };
+        ensure!(
+            only < lanes.len(),
+            "there is no profile {only}: the engine has {}",
+            lanes.len()
+        );
+        Ok(vec![Some(only)])
+    }
+}

@@ -1,0 +1,170 @@
+//! Quantises a model, measures what that does, and writes the results.
+
+use super::audio_error::Rig;
+use super::c::{Normalisation, Program};
+use super::effect::Effect;
+use super::layers::{self, QuantisedLayer};
+use super::tiers::Tier;
+use crate::artifacts::Member;
+use crate::audio::{self, Conversion, Format, Reader};
+use crate::backend::native::Native;
+use crate::backend::{Backend, BackendChoice, Cpu, Runtime, Tensors, arrays};
+use crate::codec::{Chunking, Decoder, Planar, Sequence};
+use crate::onnx::Model;
+use crate::pipeline::{Models, Origin};
+use crate::{files, progress};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use std::path::{Path, PathBuf};
+
+pub struct Request<'a> {
+    pub model: &'a Path,
+    pub tier: Tier,
+    /// Patterns for the layers' names. None means all.
+    pub layers: &'a [String],
+    pub wavs: &'a [PathBuf],
+    /// By default the model's neighbour, with `enc` for `dec` in its name.
+    pub encoder: Option<&'a Path>,
+    pub conversion: Conversion,
+    pub inputs: &'a [PathBuf],
+    /// The audio output, where there are several.
+    pub output: Option<&'a str>,
+    pub ranks_layers: bool,
+    pub out: Option<&'a Path>,
+    /// The folder for C code, and how the first layer's input was normalised.
+    pub emit_c: Option<(&'a Path, Normalisation)>,
+}
+
+#[derive(Serialize)]
+pub struct Study {
+    format: u32,
+    pub tier: Tier,
+    pub layers: Vec<QuantisedLayer>,
+    /// Of all the layers together.
+    pub audio: Option<Effect>,
+    pub most_sensitive: Vec<String>,
+    pub c_functions: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Request<'_> {
+    pub fn run(&self, native: &Native) -> Result<Study> {
+        ensure!(
+            self.emit_c.is_none() || self.tier == Tier::Pot5,
+            "--emit-c needs --tier pot5"
+        );
+        let (model, cpu) = (Model::load(self.model)?, Cpu::new(native));
+        self.out
+            .iter()
+            .try_for_each(|out| model.refuse_side_file(out))?;
+        let mut inputs: Vec<Tensors> = self
+            .inputs
+            .iter()
+            .map(|path| arrays::load(path))
+            .collect::<Result<_>>()?;
+        let (latents, encoder_files) = self.first_windows(native)?;
+        inputs.extend(latents);
+        let c_files = self
+            .emit_c
+            .iter()
+            .flat_map(|(folder, _)| Program::FILES.map(|name| folder.join(name)));
+        let outputs: Vec<PathBuf> = c_files.chain(self.out.map(Path::to_path_buf)).collect();
+        let read = self
+            .wavs
+            .iter()
+            .chain(self.inputs)
+            .chain(&encoder_files)
+            .map(PathBuf::as_path);
+        // The quantised graph may replace its own model, as a graft may.
+        files::refuse_overwriting(&outputs, read.chain(model.source_paths().skip(1)))?;
+        ensure!(
+            self.emit_c.is_none() || !inputs.is_empty(),
+            "--emit-c needs --wav or --inputs to calibrate on"
+        );
+
+        let mut layers = layers::quantise(&model, self.tier, self.layers)?;
+        let rig = (!inputs.is_empty())
+            .then(|| Rig::new(&cpu, &model, self.output, inputs))
+            .transpose()?;
+        let program = rig
+            .as_ref()
+            .zip(self.emit_c)
+            .map(|(rig, (_, first))| Program::new(rig, &layers, first))
+            .transpose()?;
+        let audio = rig.as_ref().map(|rig| rig.effect_of(&layers)).transpose()?;
+        let most_sensitive = rig
+            .filter(|_| self.ranks_layers)
+            .map(|rig| rank(&rig, &mut layers))
+            .transpose()?
+            .unwrap_or_default();
+
+        self.out
+            .iter()
+            .try_for_each(|out| layers::applied(&model, &layers)?.save(out))?;
+        program
+            .iter()
+            .zip(self.emit_c)
+            .try_for_each(|(program, (folder, _))| program.write(folder))?;
+        let c_functions = program
+            .iter()
+            .flat_map(Program::functions)
+            .map(String::from)
+            .collect();
+        Ok(Study {
+            format: 1,
+            tier: self.tier,
+            layers,
+            audio,
+            most_sensitive,
+            c_functions,
+            notes: cpu.take_notes(),
+        })
+    }
+
+    /// The latents of each audio file's first window, and the encoder's files.
+    fn first_windows(&self, native: &Native) -> Result<(Vec<Tensors>, Vec<PathBuf>)> {
+        if self.wavs.is_empty() {
+            return Ok(Default::default());
+        }
+        let neighbour = files::name_of(self.model)
+            .strip_prefix("dec")
+            .map(|rest| self.model.with_file_name(format!("enc{rest}")));
+        let path = self
+            .encoder
+            .map(Path::to_path_buf)
+            .or(neighbour.filter(|path| path.exists()));
+        let origin =
+            Origin::File(path.context("--wav needs an encoder; pass --encoder, or give --inputs")?);
+        let runtime = Runtime {
+            native: native.clone(),
+            choice: BackendChoice::Cpu,
+            ..Runtime::default()
+        };
+        let models = Models::find(&origin, &[Member::Encoder], &runtime)?;
+        let (codec, mut encoder) = (models.codec, models.encoder(Chunking::Windows)?);
+        let format = Format::new(models.params.sample_rate(), codec.channels)?;
+        let first_window = |path: &PathBuf| {
+            let (audio, _) = audio::spool_for_codec(Reader::open(path)?, format, self.conversion)?;
+            let start =
+                audio.stretch(0..audio.rows().min(codec.window * codec.samples_per_latent))?;
+            let latent = encoder.encode(&Planar(start.view()), None)?;
+            Decoder::input(&latent, &(0..latent.rows()))
+        };
+        Ok((
+            self.wavs.iter().map(first_window).collect::<Result<_>>()?,
+            models.files,
+        ))
+    }
+}
+
+/// Measures each layer alone, and returns their names with the most harmful first.
+fn rank(rig: &Rig, layers: &mut [QuantisedLayer]) -> Result<Vec<String>> {
+    let (total, mut ranked) = (layers.len(), Vec::new());
+    for (done, layer) in layers.iter_mut().enumerate() {
+        progress::step("measuring each layer alone", done, total);
+        let effect = rig.effect_of(std::slice::from_ref(layer))?;
+        ranked.push((layer.audio.insert(effect).severity(), layer.name.clone()));
+    }
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    Ok(ranked.into_iter().map(|(_, name)| name).collect())
+}
