@@ -1,14 +1,58 @@
-//! `inspect`, `compare`, `transform`, `weights`, and recipes of the user's own.
+//! `inspect`, `compare`, `transform` and `weights`.
 
+use crate::graphs::{initializer, name_output};
 use crate::support::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-const LATENT: &str = "fixtures/same-l/expected.npz";
+const TIERS: [&str; 3] = ["int8", "fp8", "pot5"];
+const VARIANTS: [(&str, &str); 2] = [
+    ("same-l", "same-l/dec_fp16.onnx"),
+    ("same-s", "same-s/dec_bf16.onnx"),
+];
+
+/// Both stand-ins in each tier, as `TIER/VARIANT/FILE`, with the report in `TIER/VARIANT.json`.
+static QUANTISED: Shared = Shared::new(|folder| {
+    folder.tone("take.wav", 0.5, 9000, 44_100, 2);
+    let mut last = None;
+    for (variant, file) in VARIANTS {
+        for tier in TIERS {
+            let ran = folder.ok(&format!(
+                "weights fixtures/{file} --tier {tier} -o {tier}/{file} --wav take.wav --json"
+            ));
+            folder.write(&format!("{tier}/{variant}.json"), &ran.stdout);
+            last = Some(ran);
+        }
+    }
+    last.unwrap()
+});
+
+/// `b.onnx` is `a.onnx` with a bias of the second block zeroed.
+fn with_two_graphs() -> Folder {
+    let folder = Folder::new();
+    folder.ok(&format!("transform {SAME_S} a.onnx --deterministic"));
+    folder.edit("a.onnx", "b.onnx", |graph| {
+        let bias = initializer(graph, "trunk.blocks.1.down.bias");
+        bias.raw_data = Some(vec![0; bias.raw_data().len()].into());
+    });
+    folder
+}
+
+fn with_saved_tensors() -> Folder {
+    let folder = with_two_graphs();
+    folder
+        .run("compare a.onnx a.onnx --tap '/enter/*' --save-inputs in.npy --save-outputs out.npz")
+        .exits(0, &["3 tensors agree"]);
+    folder
+}
+
+fn reports_by_tier(variant: &str) -> [Value; 3] {
+    let folder = QUANTISED.folder();
+    TIERS.map(|tier| folder.json(&format!("{tier}/{variant}.json")))
+}
 
 #[test]
-fn inspect_explains_a_graph_and_settles_sizes_from_its_recipe() {
-    let folder = Folder::new();
-    folder.run(&format!("inspect {SAME_L}")).exits(
+fn inspect_explains_a_graph() {
+    Folder::new().run(&format!("inspect {SAME_L}")).exits(
         0,
         &[
             "2 samel::diff_attn_swa",
@@ -17,16 +61,21 @@ fn inspect_explains_a_graph_and_settles_sizes_from_its_recipe() {
             "float32, bounded",
         ],
     );
-    let spec = &folder
-        .ok(&format!(
-            "inspect {SAME_L} --json --hash --shape latent:1x256x1292"
-        ))
-        .json()["spec"];
-    assert_eq!(
-        (&spec["outputs"][0]["shape"], &spec["outputs"][0]["bytes"]),
-        (&json!([1, 5_292_032, 2]), &json!(42_336_256))
-    );
+}
+
+#[test]
+fn inspect_settles_sizes_from_the_graphs_recipe() {
+    let folder = Folder::new();
+    let line = format!("inspect {SAME_L} --json --hash --shape latent:1x256x1292");
+    let spec = &folder.ok(&line).json()["spec"];
+    assert_eq!(spec["outputs"][0]["shape"], json!([1, 5_292_032, 2]));
+    assert_eq!(spec["outputs"][0]["bytes"], 42_336_256);
     assert_eq!(spec["bytes"], folder.read(SAME_L).len());
+}
+
+#[test]
+fn inspect_recognises_a_graft() {
+    let folder = Folder::new();
     folder.ok(&format!("graft {SAME_L} g.onnx --ceiling 0.5"));
     folder
         .run("inspect g.onnx")
@@ -35,141 +84,103 @@ fn inspect_explains_a_graph_and_settles_sizes_from_its_recipe() {
 
 #[test]
 fn compare_names_the_first_tap_where_two_graphs_part() {
-    let folder = Folder::new();
-    folder.ok(&format!("transform {SAME_S} a.onnx --deterministic"));
-    folder.edit("a.onnx", "b.onnx", |graph| {
-        let bias = graph
-            .initializer
-            .iter_mut()
-            .find(|tensor| tensor.name() == "trunk.blocks.1.down.bias")
-            .unwrap();
-        bias.raw_data = Some(vec![0; bias.raw_data().len()].into());
-    });
-    let report = folder
-        .run("compare a.onnx b.onnx --tap '*/Add*' --json")
-        .exits(1, &[])
-        .json();
-    assert!(
-        report["first_apart"]
-            .as_str()
-            .unwrap()
-            .ends_with(".1/down/Add")
-            && report["tensors"][0]["agrees"] == true,
-        "{}",
-        report["first_apart"]
-    );
-    folder
-        .run("compare a.onnx a.onnx --tap '/enter/*' --save-inputs in.npy --save-outputs out.npz")
-        .exits(0, &["3 tensors agree"]);
-    folder
+    let ran = with_two_graphs().run("compare a.onnx b.onnx --tap '*/Add*' --json");
+    let report = ran.exits(1, &[]).json();
+    let first_apart = report["first_apart"].as_str().unwrap();
+    assert!(first_apart.ends_with(".1/down/Add"), "{first_apart}");
+    assert_eq!(report["tensors"][0]["agrees"], true);
+}
+
+#[test]
+fn a_graph_agrees_with_its_saved_tensors() {
+    with_saved_tensors()
         .run("compare a.onnx out.npz --tap '/enter/*' --inputs in.npy")
         .exits(0, &["3 tensors agree"]);
-    folder
+}
+
+#[test]
+fn another_graph_parts_from_the_saved_tensors() {
+    with_saved_tensors()
         .run("compare b.onnx out.npz --inputs in.npy")
         .exits(1, &["first part at \"pcm\"", "would pass"]);
-    folder.edit("b.onnx", "renamed.onnx", |graph| {
-        graph.node.last_mut().unwrap().output = vec!["audio".into()];
-        graph.output[0].name = Some("audio".into());
-    });
-    folder
-        .run("compare a.onnx renamed.onnx --tap '/enter/*'")
-        .exits(1, &["first part at \"pcm\""]);
-    folder
-        .run("compare b.onnx out.npz --inputs in.npy --save-outputs out.npz")
-        .exits(2, &["save to another file"]);
-    folder
-        .run("compare a.onnx fixtures/same-s/expected.npz")
-        .exits(2, &["lacks A's output \"pcm\""]);
+}
+
+#[test]
+fn a_lone_output_can_be_saved_as_npy() {
+    let folder = with_two_graphs();
     folder.ok("compare a.onnx a.onnx --save-outputs out.npy");
     folder
         .run("compare a.onnx out.npy")
         .exits(0, &["1 tensors agree"]);
-    folder
-        .run("compare a.onnx b.onnx --tap nothing")
-        .exits(2, &["matches no node"]);
-    folder.run("compare a.onnx").exits(2, &["needs a GPU"]);
 }
 
 #[test]
-fn a_recipe_takes_a_float_vocoder_through_the_whole_pipeline() {
-    let folder = Folder::new();
-    folder.ok(&format!("transform {SAME_L} lowered.onnx --lower"));
-    folder.edit("lowered.onnx", "mine/vocoder.onnx", |graph| {
-        graph.node.truncate(graph.node.len() - 10);
-        graph.node.last_mut().unwrap().output = vec!["wave".into()];
-        graph.output[0].name = Some("wave".into());
-        graph.output[0]
-            .value_type
-            .as_mut()
-            .unwrap()
-            .tensor
-            .as_mut()
-            .unwrap()
-            .elem_type = Some(1);
-    });
-    let decoder = format!(
-        "files.fp32 = ['vocoder.onnx']\ntime_axis = 2\ninputs = ['../{LATENT}']\nprofiles = [{{ min = 'latent:1x256x1', opt = 'latent:1x256x5', max = 'latent:1x256x9' }}]"
-    );
-    folder.write(
-        "mine/r.toml",
-        format!("format = 1\nname = 'mine'\nsample_rate = 22050\nprecision = 'fp32'\n[decoder]\n{decoder}\n"),
-    );
+fn outputs_are_compared_though_their_names_differ() {
+    let folder = with_two_graphs();
+    folder.edit("b.onnx", "b.onnx", |graph| name_output(graph, "audio"));
     folder
-        .run("--recipe mine/r.toml --sm 89 --out out")
-        .exits(0, &["PASS  codec.exact-host", "PASS  tail.exact-host"]);
-    folder
-        .run("verify out --baseline out/report.json")
-        .exits(0, &["0 regressions"]);
-    assert!(
-        folder
-            .path("out/sm_89/mine/dec_fp32_chunkable_limiter.trt")
-            .is_file()
-    );
-    let recipe = String::from_utf8(folder.read("mine/r.toml")).unwrap();
-    let contract = "[decoder.contract]\ninputs.latent.shape = [1, 256, 'L']\noutputs.wave.shape = [1, '4000*L', 2]";
-    for (text, reason) in [
-        (recipe.replace("'mine'", "'../mine'"), "becomes a folder"),
+        .run("compare a.onnx b.onnx --tap '/enter/*'")
+        .exits(1, &["first part at \"pcm\""]);
+}
+
+#[test]
+fn what_cannot_be_compared_is_refused() {
+    let folder = with_saved_tensors();
+    let refusals = [
         (
-            recipe.replace("x5'", "x2'").replace("x9'", "x3'"),
-            "no profile takes",
+            "b.onnx out.npz --inputs in.npy --save-outputs out.npz",
+            "save to another file",
         ),
-        (format!("{recipe}{contract}"), "expected 20000 on axis 1"),
-    ] {
-        folder.write("mine/r.toml", text);
-        folder
-            .run("--recipe mine/r.toml --sm 89 --out out")
-            .exits(2, &[reason]);
-    }
+        (
+            "a.onnx fixtures/same-s/expected.npz",
+            "lacks A's output \"pcm\"",
+        ),
+        ("a.onnx b.onnx --tap nothing", "matches no node"),
+        ("a.onnx", "needs a GPU"),
+    ];
+    each(refusals, |(line, reason)| {
+        folder.run(&format!("compare {line}")).exits(2, &[reason]);
+    });
+}
+
+#[test]
+fn weights_reports_on_every_layer() {
+    each(VARIANTS, |(variant, _)| {
+        for report in reports_by_tier(variant) {
+            assert_eq!(list(&report["layers"]).len(), 10);
+            assert_eq!(list(&report["most_sensitive"]).len(), 10);
+        }
+    });
+}
+
+#[test]
+fn each_coarser_tier_adds_more_error() {
+    each(VARIANTS, |(variant, _)| {
+        let error = |report: Value| report["audio"]["error_to_signal_db"].as_f64().unwrap();
+        let [int8, fp8, pot5] = reports_by_tier(variant).map(error);
+        assert!(
+            int8 < -35.0 && int8 + 5.0 < fp8 && fp8 + 10.0 < pot5,
+            "{int8}, {fp8}, {pot5}"
+        );
+    });
 }
 
 #[test]
 fn each_tier_still_grafts_builds_and_verifies() {
-    let folder = Folder::new();
-    folder.tone("take.wav", 0.5, 9000, 44_100, 2);
-    for (variant, precision) in [("same-l", "fp16"), ("same-s", "bf16")] {
-        let mut errors = Vec::new();
-        for tier in ["int8", "fp8", "pot5"] {
-            let file = format!("{variant}/dec_{precision}.onnx");
-            let report = folder
-                .ok(&format!(
-                    "weights fixtures/{file} --tier {tier} -o models/{file} --wav take.wav --json"
-                ))
-                .json();
-            assert_eq!(
-                (
-                    report["layers"].as_array().unwrap().len(),
-                    report["most_sensitive"].as_array().unwrap().len()
-                ),
-                (10, 10)
-            );
-            errors.push(report["audio"]["error_to_signal_db"].as_f64().unwrap());
-            folder.ok(&format!("--variant {variant} --model-dir models --kind dec --sm 89 --out out --case random-latent/3 --case sweep"));
-        }
-        assert!(
-            errors[0] < -35.0 && errors[0] + 5.0 < errors[1] && errors[1] + 10.0 < errors[2],
-            "{errors:?}"
+    let folder = QUANTISED.folder();
+    let rows = VARIANTS.map(|(variant, _)| TIERS.map(|tier| (variant, tier)));
+    each(rows.concat(), |(variant, tier)| {
+        let cases = "--case random-latent/3 --case sweep";
+        let line = format!(
+            "--variant {variant} --model-dir {tier} --kind dec --sm 89 --out out --optimization-level 0 {cases}"
         );
-    }
+        folder.run(&line).exits(0, &["PASS  codec.exact-host"]);
+    });
+}
+
+#[test]
+fn five_level_layers_are_written_as_c() {
+    let folder = Folder::new();
     folder
         .run(&format!(
             "weights {SAME_L} --tier pot5 --layers '*/down/*' --inputs {LATENT} --emit-c c"

@@ -1,184 +1,205 @@
+//! Downloads, and the cache that they share with Hugging Face's own clients.
+
+use crate::hub::{COMMIT, Hub, TOKEN};
 use crate::support::*;
 use sha2::{Digest, Sha256};
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::env;
+use std::time::{Duration, Instant};
 
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-const BLOBS: &str = "hf/hub/models--stabilityai--stable-audio-3-optimized/blobs";
+const REPOSITORY: &str = "models--stabilityai--stable-audio-3-optimized";
 /// The sources are fetched and then this target is refused, so nothing is built.
 const FETCH: &str = "--variant same-l --kind dec --sm 90";
+/// What that refusal says.
+const FETCHED: &str = "not 90";
 
-#[derive(Default)]
-struct State {
-    /// The lower-case heads of the requests so far.
-    requests: Vec<String>,
-    status: Option<u16>,
-    /// How many more bytes storage sends before it starts to drop connections.
-    budget: Option<usize>,
-    corrupt: bool,
+fn start() -> (Folder, Hub) {
+    (Folder::new(), Hub::start())
 }
 
-/// A hub on loopback that has the decoder under its older name, and redirects to storage.
-struct Hub {
-    endpoint: String,
-    state: Arc<Mutex<State>>,
+fn after_a_download() -> (Folder, Hub) {
+    let (folder, hub) = start();
+    hub.run(&folder, FETCH).exits(2, &[FETCHED]);
+    (folder, hub)
 }
 
-impl Hub {
-    fn start() -> Self {
-        let (listener, state) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            Arc::new(Mutex::new(State::default())),
-        );
-        let hub = Self {
-            endpoint: format!("http://{}", listener.local_addr().unwrap()),
-            state: state.clone(),
-        };
-        let (endpoint, model) = (
-            hub.endpoint.clone(),
-            std::fs::read(in_repository("audio-tests").join(SAME_L)).unwrap(),
-        );
-        std::thread::spawn(move || {
-            listener
-                .incoming()
-                .take(200)
-                .flatten()
-                .for_each(|stream| answer(stream, &mut state.lock().unwrap(), &endpoint, &model))
-        });
-        hub
-    }
-
-    fn run(&self, folder: &Folder, line: &str) -> Ran {
-        self.state.lock().unwrap().requests.clear();
-        Ran::of(
-            folder
-                .command(line)
-                .env("HF_ENDPOINT", &self.endpoint)
-                .env("HF_TOKEN", "secret")
-                .env("NO_PROXY", "127.0.0.1"),
-        )
-    }
-
-    fn storage_requests(&self) -> Vec<String> {
-        self.state
-            .lock()
-            .unwrap()
-            .requests
-            .iter()
-            .filter(|request| request.starts_with("get /storage"))
-            .cloned()
-            .collect()
-    }
-}
-
-fn answer(mut stream: TcpStream, state: &mut State, endpoint: &str, model: &[u8]) {
-    let lines = BufReader::new(&stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty());
-    let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
-    let (digest, size) = (hex::encode(Sha256::digest(model)), model.len());
-    let start: usize = request.split_once("range: bytes=").map_or(0, |(_, range)| {
-        range.split('-').next().unwrap().parse().unwrap()
-    });
-    let mut body = Vec::new();
-    let head = match state.status {
-        Some(status) => format!("{status} No\r\nContent-Length: 0"),
-        None if request.starts_with("get /storage") => {
-            body = model[start..]
-                .iter()
-                .take(state.budget.unwrap_or(size))
-                .map(|byte| byte ^ u8::from(state.corrupt))
-                .collect();
-            state.budget = state.budget.map(|budget| budget - body.len());
-            format!(
-                "{} OK\r\nContent-Length: {}\r\nContent-Range: bytes {start}-{}/{size}",
-                if start > 0 { 206 } else { 200 },
-                size - start,
-                size - 1
-            )
-        }
-        None if request.contains("/onnx/same-l/dec_dynamic_triton_swa.onnx")
-            && request.contains("authorization: bearer secret") =>
-        {
-            format!(
-                "302 Found\r\nContent-Length: 0\r\nLocation: {endpoint}/storage\r\nX-Repo-Commit: {COMMIT}\r\nX-Linked-Etag: \"{digest}\"\r\nX-Linked-Size: {size}"
-            )
-        }
-        None => "404 Not Found\r\nContent-Length: 0".into(),
-    };
-    state.requests.push(request);
-    let _ = stream.write_all(
-        &[
-            format!("HTTP/1.1 {head}\r\nConnection: close\r\n\r\n").into_bytes(),
-            body,
-        ]
-        .concat(),
+#[track_caller]
+fn assert_cached_in(folder: &Folder, cache: &str) {
+    let file = "onnx/same-l/dec_dynamic_triton_swa.onnx";
+    folder.assert_same(
+        &format!("{cache}/{REPOSITORY}/snapshots/{COMMIT}/{file}"),
+        SAME_L,
     );
 }
 
 #[test]
-fn a_download_resumes_lands_in_the_standard_cache_and_then_works_offline() {
-    let (folder, hub) = (Folder::new(), Hub::start());
-    hub.state.lock().unwrap().budget = Some(400_000);
-    hub.run(&folder, FETCH)
-        .exits(2, &["Community License", "stopped at 400000", "resume"]);
-    hub.state.lock().unwrap().budget = None;
-    hub.run(&folder, &format!("{FETCH} --revision v1"))
-        .exits(2, &["not 90"]);
-    let [request] = &hub.storage_requests()[..] else {
-        panic!("expected one request")
-    };
-    assert!(
-        request.contains("range: bytes=400000-") && !request.contains("secret"),
-        "{request}"
-    );
-    assert_eq!(
-        folder.read(&format!("{BLOBS}/../refs/v1")),
-        COMMIT.as_bytes()
-    );
-    assert!(
-        folder.read(&format!(
-            "{BLOBS}/../snapshots/{COMMIT}/onnx/same-l/dec_dynamic_triton_swa.onnx"
-        )) == folder.read(SAME_L)
-    );
+fn a_download_names_the_licence() {
+    let (folder, hub) = start();
+    hub.run(&folder, FETCH).exits(2, &["Community License"]);
+}
 
-    hub.run(&folder, FETCH).exits(2, &["not 90"]);
-    assert!(hub.storage_requests().is_empty());
-    hub.state.lock().unwrap().status = Some(503);
+#[test]
+fn a_download_lands_in_the_standard_cache_under_its_revision() {
+    let (folder, hub) = start();
+    hub.run(&folder, &format!("{FETCH} --revision v1"))
+        .exits(2, &[FETCHED]);
+    assert_cached_in(&folder, "hf/hub");
+    assert_eq!(folder.text(&format!("hf/hub/{REPOSITORY}/refs/v1")), COMMIT);
+}
+
+#[test]
+fn storage_never_sees_the_token() {
+    let (_, hub) = after_a_download();
+    let requests = hub.storage_requests();
+    assert!(
+        matches!(&requests[..], [only] if !only.contains(TOKEN)),
+        "{requests:?}"
+    );
+}
+
+#[test]
+fn a_broken_download_resumes_where_it_stopped() {
+    let (folder, hub) = start();
+    hub.state().budget = Some(400_000);
     hub.run(&folder, FETCH)
-        .exits(2, &["using the cached", "not 90"]);
+        .exits(2, &["stopped at 400000", "resume"]);
+    hub.state().budget = None;
+    hub.run(&folder, FETCH).exits(2, &[FETCHED]);
+    let requests = hub.storage_requests();
+    assert!(
+        matches!(&requests[..], [only] if only.contains("range: bytes=400000-")),
+        "{requests:?}"
+    );
+    assert_cached_in(&folder, "hf/hub");
+}
+
+#[test]
+fn a_cached_file_is_not_downloaded_again() {
+    let (folder, hub) = after_a_download();
+    hub.run(&folder, FETCH).exits(2, &[FETCHED]);
+    assert!(hub.storage_requests().is_empty());
+}
+
+#[test]
+fn the_cache_serves_while_the_hub_is_down() {
+    let (folder, hub) = after_a_download();
+    hub.state().status = Some(503);
+    hub.run(&folder, FETCH)
+        .exits(2, &["using the cached", FETCHED]);
+}
+
+#[test]
+fn offline_the_cache_serves_without_a_request() {
+    let (folder, hub) = after_a_download();
     hub.run(&folder, &format!("{FETCH} --offline"))
-        .exits(2, &["not 90"]);
-    assert!(hub.state.lock().unwrap().requests.is_empty());
+        .exits(2, &[FETCHED]);
+    assert!(hub.state().requests.is_empty());
+}
+
+#[test]
+fn offline_a_file_that_is_not_cached_is_refused() {
+    let (folder, hub) = start();
+    Ran::of(hub.command(&folder, FETCH).env("HF_HUB_OFFLINE", "1")).exits(2, &["not in the cache"]);
 }
 
 #[test]
 fn a_damaged_download_is_discarded() {
-    let (folder, hub) = (Folder::new(), Hub::start());
-    hub.state.lock().unwrap().corrupt = true;
+    let (folder, hub) = start();
+    hub.state().corrupt = true;
     hub.run(&folder, FETCH)
         .exits(2, &["damaged", "expected the hash"]);
-    assert!(folder.files(BLOBS).is_empty());
+    assert!(
+        folder
+            .files(&format!("hf/hub/{REPOSITORY}/blobs"))
+            .is_empty()
+    );
 }
 
 #[test]
 fn a_refusal_names_the_ways_forward_and_nothing_stands_in() {
-    let (folder, hub) = (Folder::new(), Hub::start());
-    hub.state.lock().unwrap().status = Some(403);
+    let (folder, hub) = start();
+    hub.state().status = Some(403);
     let ran = hub.run(&folder, "--variant same-l").exits(
         2,
         &["HTTP 403", "HF_TOKEN", "--model-dir", "--variant demo"],
     );
-    assert!(!ran.stderr.contains("secret") && !folder.path("engines").exists());
+    assert!(!ran.stderr.contains(TOKEN));
+    assert!(!folder.path("engines").exists());
+}
+
+#[test]
+fn a_busy_hub_is_tried_again() {
+    let (folder, hub) = start();
+    hub.state().busy_hub = [429, 503].into();
+    hub.run(&folder, FETCH).exits(
+        2,
+        &["HTTP 429; trying again", "HTTP 503; trying again", FETCHED],
+    );
+    assert_cached_in(&folder, "hf/hub");
+}
+
+#[test]
+fn busy_storage_is_tried_again() {
+    let (folder, hub) = start();
+    hub.state().busy_storage = [429, 503].into();
+    hub.run(&folder, FETCH).exits(
+        2,
+        &["HTTP 429; trying again", "HTTP 503; trying again", FETCHED],
+    );
+    assert_cached_in(&folder, "hf/hub");
+}
+
+#[test]
+fn the_next_try_waits_as_long_as_the_hub_asks() {
+    let (folder, hub) = start();
+    hub.state().busy_hub = [429].into();
+    hub.state().retry_after_seconds = 1;
+    let started = Instant::now();
+    hub.run(&folder, FETCH)
+        .exits(2, &["trying again in 1s", FETCHED]);
+    assert!(started.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn the_older_name_of_the_token_variable_is_honoured() {
+    let (folder, hub) = start();
+    let mut command = hub.command(&folder, FETCH);
+    command
+        .env_remove("HF_TOKEN")
+        .env("HUGGING_FACE_HUB_TOKEN", TOKEN);
+    Ran::of(&mut command).exits(2, &[FETCHED]);
+}
+
+#[test]
+fn the_older_name_of_the_cache_variable_is_honoured() {
+    let (folder, hub) = start();
     Ran::of(
-        folder
-            .command("--variant same-l")
-            .env("HF_ENDPOINT", &hub.endpoint)
-            .env("HF_HUB_OFFLINE", "1"),
+        hub.command(&folder, FETCH)
+            .env("HUGGINGFACE_HUB_CACHE", "older"),
     )
-    .exits(2, &["not in the cache"]);
+    .exits(2, &[FETCHED]);
+    assert_cached_in(&folder, "older");
+}
+
+#[test]
+fn a_tilde_in_a_cache_variable_is_the_home_folder() {
+    // The native libraries must still be found when the home folder moves.
+    let usual_cache = || env::home_dir().unwrap().join(".cache").into();
+    let libraries = env::var_os("XDG_CACHE_HOME").unwrap_or_else(usual_cache);
+    let rows = [
+        ("HF_HOME", "home/models/hub"),
+        ("HF_HUB_CACHE", "home/models"),
+        ("HUGGINGFACE_HUB_CACHE", "home/models"),
+    ];
+    each(rows, |(variable, cache)| {
+        let (folder, hub) = start();
+        let mut command = hub.command(&folder, FETCH);
+        command
+            .env("HOME", folder.path("home"))
+            .env("XDG_CACHE_HOME", &libraries)
+            .env(variable, "~/models");
+        Ran::of(&mut command).exits(2, &[FETCHED]);
+        assert_cached_in(&folder, cache);
+    });
 }
 
 #[test]

@@ -1,146 +1,100 @@
+//! `build`, on one graph.
+
+use crate::graphs::position;
 use crate::support::*;
-use std::process::Command;
+use serde_json::json;
+
+static PLAN: Shared = Shared::new(|folder| {
+    folder.ok(&format!("graft {SAME_L} m.onnx --lower --ceiling-input"));
+    folder.ok("build m.onnx -o a.trt --sm 89 --json")
+});
+
+/// Builds the demo's limited graph, which is the quickest to build.
+fn build_demo(folder: &Folder, options: &str) -> Ran {
+    folder.run(&format!(
+        "build out/onnx/demo/dec_fp32_limiter.onnx -o a.trt --sm 89 {options}"
+    ))
+}
 
 #[test]
-fn build_makes_a_real_plan_with_two_profiles_and_their_scratch() {
-    let folder = Folder::new();
-    folder
+fn a_same_decoder_gets_two_profiles_with_their_scratch() {
+    let profiles = &PLAN.ran().json()["profiles"];
+    let [narrow, wide] = [0, 1].map(|at| profiles[at]["scratch_bytes"].as_u64().unwrap());
+    assert!(
+        narrow > 1 << 20 && wide > 10 * narrow,
+        "{narrow} and {wide}"
+    );
+    assert_eq!(profiles[1]["opt"]["latent"], json!([1, 256, 1024]));
+}
+
+#[test]
+fn the_manifest_that_is_printed_is_the_one_beside_the_plan() {
+    let (folder, printed) = (PLAN.folder(), PLAN.ran().json());
+    assert_eq!(printed, folder.json("a.trt.json"));
+    assert_eq!(printed["file"]["bytes"], folder.read("a.trt").len());
+}
+
+#[test]
+fn trtexecs_spelling_of_the_options_is_taken() {
+    let shapes =
+        "--minShapes=latent:1x8192x2 --optShapes=latent:1x8192x4 --maxShapes=latent:1x8192x8";
+    build_demo(&BUILT.folder(), &format!("{shapes} --workspace 1G --tf32"))
+        .exits(0, &["profile 0: latent:1x8192x2 to latent:1x8192x8"]);
+}
+
+#[test]
+fn on_rtx_nothing_claims_that_tf32_is_off() {
+    let folder = BUILT.folder();
+    build_demo(&folder, "--no-tf32").exits(0, &["--no-tf32 has no effect"]);
+    assert_eq!(folder.json("a.trt.json")["options"]["tf32"], true);
+}
+
+#[test]
+fn a_custom_operator_is_refused_with_the_way_to_lower_it() {
+    Folder::new()
         .run(&format!("build {SAME_L} -o a.trt"))
         .exits(2, &["samel::diff_attn_swa node", "--lower"]);
-    folder.ok(&format!("graft {SAME_L} m.onnx --lower --ceiling-input"));
-    let manifest = folder.ok("build m.onnx -o a.trt --sm 89 --json").json();
-    let scratch = [0, 1].map(|profile| {
-        manifest["profiles"][profile]["scratch_bytes"]
-            .as_u64()
-            .unwrap()
-    });
-    assert!(
-        scratch[0] > 1 << 20 && scratch[1] > 10 * scratch[0],
-        "{scratch:?}"
-    );
-    assert_eq!(
-        manifest["profiles"][1]["opt"]["latent"],
-        serde_json::json!([1, 256, 1024])
-    );
-    assert_eq!(
-        (&manifest, manifest["file"]["bytes"].as_u64()),
-        (
-            &folder.json("a.trt.json"),
-            Some(folder.read("a.trt").len() as u64)
-        )
-    );
+}
 
-    let shapes = "--minShapes=latent:1x256x2 --optShapes=latent:1x256x4 --maxShapes=latent:1x256x8";
-    folder
-        .run(&format!(
-            "build m.onnx -o a.trt --sm 89 {shapes} --workspace 1G --tf32"
-        ))
-        .exits(0, &["profile 0: latent:1x256x2 to latent:1x256x8"]);
-    folder
-        .run("build m.onnx -o a.trt --opt-shapes latent:1x64x2")
-        .exits(2, &["expected the shape", "[1, 64, 2]"]);
-    folder
-        .run("build m.onnx -o a.trt --plugin p.so")
-        .exits(2, &["has no plugins"]);
-    folder
+#[test]
+fn bad_options_are_refused() {
+    let folder = Folder::with_pair(SAME_L, "");
+    let refusals: [(&str, &[&str]); 4] = [
+        (
+            "limited.onnx -o a.trt --opt-shapes latent:1x64x2",
+            &["expected the shape", "[1, 64, 2]"],
+        ),
+        ("limited.onnx -o a.trt --plugin p.so", &["has no plugins"]),
+        (
+            "limited.onnx -o ./limited.onnx",
+            &["overwrite its own model"],
+        ),
+        (
+            "noclip.onnx -o dec_fp16_chunkable_limiter.trt",
+            &["must not be named"],
+        ),
+    ];
+    each(refusals, |(line, words)| {
+        folder.run(&format!("build {line}")).exits(2, words);
+    });
+}
+
+#[test]
+fn a_plan_cannot_be_verified_without_a_gpu() {
+    PLAN.folder()
         .run("verify --limited a.trt --noclip a.trt")
         .exits(2, &["needs a GPU"]);
+}
 
-    folder.ok(&format!("graft {SAME_L} raw.onnx --lower --noclip"));
-    folder
-        .run("build raw.onnx -o dec_fp16_chunkable_limiter.trt")
-        .exits(2, &["must not be named"]);
-    folder.edit("raw.onnx", "odd.onnx", |graph| {
-        graph
-            .node
-            .iter_mut()
-            .find(|node| node.op_type() == "Tanh")
-            .unwrap()
-            .op_type = Some("Det".into())
+#[test]
+fn a_node_that_the_parser_refuses_is_named_and_no_plan_is_left() {
+    let folder = Folder::with_pair(SAME_L, "");
+    folder.edit("noclip.onnx", "odd.onnx", |graph| {
+        let tanh = position(graph, "Tanh").unwrap();
+        graph.node[tanh].op_type = Some("Det".into());
     });
     folder
         .run("build odd.onnx -o b.trt --sm 89")
         .exits(2, &["cannot parse Det node"]);
     assert!(!folder.path("b.trt").exists());
-}
-
-/// Libraries that know their version and nothing else.
-fn fake_tensorrt(folder: &Folder, libraries: &str, [major, minor]: [u32; 2]) {
-    let parts = [
-        ("Major", major),
-        ("Minor", minor),
-        ("Patch", 1),
-        ("Build", 29),
-    ];
-    folder.write(
-        "fake.c",
-        parts
-            .map(|(part, value)| {
-                format!("int getInferLib{part}Version(void) {{ return {value}; }}\n")
-            })
-            .concat(),
-    );
-    folder.write(&format!("{libraries}/libnvonnxparser.so.{major}"), "");
-    let library = folder.path(&format!("{libraries}/libnvinfer.so.{major}"));
-    assert!(
-        Command::new("cc")
-            .args(["-shared", "-fPIC", "-o"])
-            .arg(library)
-            .arg(folder.path("fake.c"))
-            .status()
-            .unwrap()
-            .success()
-    );
-}
-
-#[test]
-fn standard_tensorrt_is_found_in_order_and_needs_matching_headers() {
-    let folder = Folder::new();
-    fake_tensorrt(&folder, "named/lib", [10, 15]);
-    fake_tensorrt(&folder, "root/lib", [11, 0]);
-    fake_tensorrt(
-        &folder,
-        "venv/lib/python3.12/site-packages/tensorrt_libs",
-        [10, 16],
-    );
-    fake_tensorrt(&folder, "old/lib", [10, 3]);
-    let with = |line: &str, variables: &[(&str, &str)]| {
-        Ran::of(
-            folder.command(line).envs(
-                variables
-                    .iter()
-                    .map(|(name, path)| (name, folder.path(path))),
-            ),
-        )
-    };
-    let both = [("TENSORRT_ROOT", "root"), ("VIRTUAL_ENV", "venv")];
-    with("doctor --tensorrt named", &both).exits(
-        0,
-        &[
-            "TensorRT 10.15.1.29 at",
-            "plans built here have its TensorRT version",
-        ],
-    );
-    with("doctor", &both).exits(0, &["TensorRT 11.0.1.29 at"]);
-    with("doctor", &both[1..]).exits(0, &["TensorRT 10.16.1.29 at", "cannot build without a GPU"]);
-
-    folder.ok(&format!("graft {SAME_L} m.onnx --lower"));
-    let build = |root: &str| folder.run(&format!("build m.onnx -o a.trt --tensorrt {root}"));
-    build("named").exits(
-        2,
-        &[
-            "no headers",
-            "git clone --depth 1 --branch release/10.15",
-            "TENSORRT_INCLUDE",
-        ],
-    );
-    let defines = [("MAJOR", 10), ("MINOR", 14), ("PATCH", 1), ("BUILD", 48)]
-        .map(|(part, value)| format!("#define NV_TENSORRT_{part} {value}\n"));
-    folder.write("named/include/NvInferVersion.h", defines.concat());
-    build("named").exits(
-        2,
-        &["are for TensorRT 10.14.1.48", "is TensorRT 10.15.1.29"],
-    );
-    build("old").exits(2, &["10.15 or newer"]);
-    build("fixtures").exits(2, &["no libnvinfer"]);
 }

@@ -1,12 +1,102 @@
 use crate::proto::{Graph, ModelProto};
 use prost::Message;
 use serde_json::Value;
+use std::fmt::Debug;
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 pub const SAME_L: &str = "fixtures/same-l/dec_fp16.onnx";
 pub const SAME_S: &str = "fixtures/same-s/dec_bf16.onnx";
+/// Holds a latent of length 5 for SAME-L.
+pub const LATENT: &str = "fixtures/same-l/expected.npz";
+
+/// For tests that are about building: one target, and one short case on each route.
+pub const BRIEF: &str = "--sm 89 --out out --case tone-over/1";
+/// Verifies what `Folder::with_pair` makes.
+pub const VERIFY: &str = "verify --limited limited.onnx --noclip noclip.onnx";
+
+/// Runs every row of a table, so that one failure does not hide the next.
+#[track_caller]
+pub fn each<Row: Debug>(rows: impl IntoIterator<Item = Row>, check: impl Fn(Row)) {
+    let mut failed = Vec::new();
+    for row in rows {
+        let name = format!("{row:?}");
+        if catch_unwind(AssertUnwindSafe(|| check(row))).is_err() {
+            failed.push(name);
+        }
+    }
+    assert!(failed.is_empty(), "failing rows:\n{}", failed.join("\n"));
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().expect("a list")
+}
+
+/// A check of a report's first run.
+pub fn check<'r>(report: &'r Value, id: &str) -> &'r Value {
+    let found = list(&report["runs"][0]["checks"])
+        .iter()
+        .find(|check| check["id"] == id);
+    found.unwrap_or_else(|| panic!("the report has no {id}"))
+}
+
+/// Between two signals of one length. It is NaN if any sample is.
+#[track_caller]
+pub fn largest_difference<T: Copy + Into<f64>>(a: &[T], b: &[T]) -> f64 {
+    assert_eq!(a.len(), b.len(), "the lengths differ");
+    let differences = a.iter().zip(b).map(|(&a, &b)| (a.into() - b.into()).abs());
+    differences.max_by(f64::total_cmp).expect("some samples")
+}
+
+/// Slow work that several tests look at, done by whichever comes first. Its files are kept in
+/// memory, since a static folder would never be removed.
+pub struct Shared {
+    make: fn(&Folder) -> Ran,
+    made: OnceLock<(Vec<File>, Ran)>,
+}
+
+type File = (String, Vec<u8>);
+
+impl Shared {
+    pub const fn new(make: fn(&Folder) -> Ran) -> Self {
+        Self {
+            make,
+            made: OnceLock::new(),
+        }
+    }
+
+    fn made(&self) -> &(Vec<File>, Ran) {
+        self.made.get_or_init(|| {
+            let folder = Folder::new();
+            let ran = (self.make)(&folder);
+            let names = folder
+                .files(".")
+                .into_iter()
+                .filter(|name| folder.path(name).is_file());
+            let with_bytes = |name: String| (name.clone(), folder.read(&name));
+            (names.map(with_bytes).collect(), ran)
+        })
+    }
+
+    pub fn ran(&self) -> Ran {
+        self.made().1.clone()
+    }
+
+    /// A copy that the test may change.
+    pub fn folder(&self) -> Folder {
+        let folder = Folder::new();
+        for (name, bytes) in &self.made().0 {
+            folder.write(name, bytes);
+        }
+        folder
+    }
+}
+
+/// The demo, built into `out`.
+pub static BUILT: Shared = Shared::new(|folder| folder.ok(BRIEF));
 
 pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -15,6 +105,7 @@ pub fn in_repository(path: &str) -> PathBuf {
 /// A working folder with `fixtures` and `limiter` linked into it.
 pub struct Folder(tempfile::TempDir);
 
+#[derive(Clone)]
 pub struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
@@ -28,6 +119,20 @@ impl Folder {
             std::os::unix::fs::symlink(in_repository(target), folder.path(name)).unwrap();
         }
         folder
+    }
+
+    /// With `limited.onnx`, grafted with `options`, and `noclip.onnx`.
+    pub fn with_pair(source: &str, options: &str) -> Self {
+        let folder = Self::new();
+        folder.ok(&format!("graft {source} limited.onnx --lower {options}"));
+        folder.ok(&format!("graft {source} noclip.onnx --lower --noclip"));
+        folder
+    }
+
+    pub fn edit_pair(&self, edit: impl Fn(&mut Graph)) {
+        for name in ["limited.onnx", "noclip.onnx"] {
+            self.edit(name, name, &edit);
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -50,6 +155,8 @@ impl Folder {
             "HF_HUB_OFFLINE",
             "HF_HUB_CACHE",
             "HF_TOKEN_PATH",
+            "HUGGING_FACE_HUB_TOKEN",
+            "HUGGINGFACE_HUB_CACHE",
         ] {
             command.env_remove(name);
         }
@@ -73,6 +180,15 @@ impl Folder {
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_same(&self, a: &str, b: &str) {
+        assert!(self.read(a) == self.read(b), "{a} and {b} differ");
     }
 
     pub fn json(&self, name: &str) -> Value {
@@ -103,22 +219,24 @@ impl Folder {
         let mut writer = hound::WavWriter::create(self.path(name), spec).unwrap();
         for at in 0..frames * usize::from(channels) {
             let (frame, channel) = (at / usize::from(channels), at % usize::from(channels));
-            writer
-                .write_sample(
-                    peak * (frame as f32 * 0.0713 + channel as f32).sin()
-                        * (frame as f32 * 0.0007).cos(),
-                )
-                .unwrap();
+            let carrier = (frame as f32 * 0.0713 + channel as f32).sin();
+            let envelope = (frame as f32 * 0.0007).cos();
+            writer.write_sample(peak * carrier * envelope).unwrap();
         }
         writer.finalize().unwrap();
     }
 
+    pub fn wav(&self, name: &str) -> hound::WavReader<std::io::BufReader<fs::File>> {
+        hound::WavReader::open(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
     pub fn floats(&self, name: &str) -> Vec<f32> {
-        hound::WavReader::open(self.path(name))
-            .unwrap()
-            .samples()
-            .map(Result::unwrap)
-            .collect()
+        self.wav(name).samples().map(Result::unwrap).collect()
+    }
+
+    /// The samples of an integer WAV.
+    pub fn steps(&self, name: &str) -> Vec<i32> {
+        self.wav(name).samples().map(Result::unwrap).collect()
     }
 
     /// Every file below a folder, relative to it.
