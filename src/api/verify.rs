@@ -58,6 +58,14 @@ impl Verify {
         self
     }
 
+    /// The most error, in decibels under the signal, that a 16-bit or 8-bit decoder may add to its
+    /// float32 form's audio. The default is the recipe's, or -30.
+    #[must_use]
+    pub fn max_error_db(mut self, level: f64) -> Self {
+        self.held.max_error_db = Some(level);
+        self
+    }
+
     /// Runs the long signals too.
     #[must_use]
     pub fn nightly(mut self, nightly: bool) -> Self {

@@ -12,6 +12,7 @@ use crate::files::{self, Stamp};
 use crate::inspect::spec::ModelSpec;
 use crate::limiter::LimiterParams;
 use crate::onnx::Graph;
+use crate::passes::precision::shares::Shares;
 use crate::passes::record::Record;
 use crate::passes::tuning::{self, Tuning};
 use anyhow::Result;
@@ -39,6 +40,12 @@ pub struct Manifest {
     /// Present for a pipeline's decoders.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_to: Option<HeldTo>,
+    /// The share of the weights in each type.
+    #[serde(default, skip_serializing_if = "Shares::is_empty")]
+    pub weights: Shares,
+    /// Present for the decoders of `--precision auto`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto: Option<Widening>,
     /// Present for a plan.
     #[serde(flatten)]
     pub engine: Option<Engine>,
@@ -53,6 +60,30 @@ pub struct HeldTo {
     pub inputs: Vec<PathBuf>,
     /// The graphs that the noclip decoder's audio is compared with.
     pub references: Vec<Member>,
+    /// `--max-error`, where it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_error_db: Option<f64>,
+}
+
+/// What `--precision auto` found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Widening {
+    pub bound_db: f64,
+    /// On the audio that it was tuned on. None for no error at all.
+    pub error_db: Option<f64>,
+    /// How many graphs it tried.
+    pub runs: usize,
+    /// A digest of that audio's files. None for the built-in cases.
+    pub tuned_on: Option<String>,
+    pub wide: Vec<WideNode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WideNode {
+    pub node: String,
+    /// The tensor that it writes, which identifies it.
+    pub output: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +156,8 @@ impl Manifest {
             tuning,
             derivation: None,
             held_to: None,
+            weights: Shares::of(graph),
+            auto: None,
             engine: None,
         }
     }

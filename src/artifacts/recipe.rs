@@ -13,7 +13,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 const FORMAT: u32 = 1;
-const USUAL_TUNING_BOUND_DB: f64 = -25.0;
+pub const USUAL_TUNING_BOUND_DB: f64 = -25.0;
+/// About 3% of the signal's amplitude. Sound 16-bit decoders measure from -35 to -70 dB.
+pub const USUAL_ERROR_BOUND_DB: f64 = -30.0;
 const BUILT_IN: [&str; 5] = [
     include_str!("../../engines/demo.toml"),
     include_str!("../../engines/same-s.toml"),
@@ -38,6 +40,9 @@ pub struct Recipe {
     /// The most error that the fast tuning may add to the exact one's audio.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_tuning_error_db: Option<f64>,
+    /// The most error that the precision may add to the float32 decoder's audio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_error_db: Option<ErrorBounds>,
     /// Removes dither, so that two decodes agree.
     #[serde(default)]
     pub deterministic: bool,
@@ -97,6 +102,33 @@ enum Extent {
     Shapes(String),
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "decibels such as -40, or a table such as { fp16 = -40, bf16 = -25 }"
+)]
+enum ErrorBounds {
+    Always(f64),
+    ByPrecision(BTreeMap<Precision, f64>),
+}
+
+impl ErrorBounds {
+    fn get(&self, precision: Precision) -> Option<f64> {
+        match self {
+            Self::Always(level) => Some(*level),
+            Self::ByPrecision(levels) => levels.get(&precision).copied(),
+        }
+    }
+}
+
+pub fn check_error_bound(level_db: f64) -> Result<f64> {
+    ensure!(
+        (-300.0..0.0).contains(&level_db),
+        "a bound is the error's level under the signal, so it is negative, such as -40 dB, and not {level_db}"
+    );
+    Ok(level_db)
+}
+
 impl Recipe {
     pub fn built_in() -> Result<Vec<Self>> {
         BUILT_IN.into_iter().map(Self::parse).collect()
@@ -136,13 +168,19 @@ impl Recipe {
         );
         audio::check_rate(recipe.sample_rate)?;
         recipe.codec.check().context("[codec]")?;
-        ensure!(
-            recipe
-                .max_tuning_error_db
-                .is_none_or(|level| (-300.0..0.0).contains(&level)),
-            "max_tuning_error_db is the error's level under the signal, so it is negative, such as -25"
-        );
+        let tuning_bound = recipe.max_tuning_error_db.map(check_error_bound);
+        tuning_bound.transpose().context("max_tuning_error_db")?;
+        for level in Precision::ALL
+            .into_iter()
+            .filter_map(|precision| recipe.max_error_db.as_ref()?.get(precision))
+        {
+            check_error_bound(level).context("max_error_db")?;
+        }
         for (kind, part) in recipe.parts() {
+            ensure!(
+                !part.files.contains_key(&Precision::Auto),
+                "no file holds auto; list the float32 model as files.fp32"
+            );
             let has_files =
                 !part.files.is_empty() && part.files.values().all(|names| !names.is_empty());
             ensure!(
@@ -172,6 +210,15 @@ impl Recipe {
 
     pub fn tuning_bound_db(&self) -> f64 {
         self.max_tuning_error_db.unwrap_or(USUAL_TUNING_BOUND_DB)
+    }
+
+    /// A copy of a built-in recipe that lacks the key, as in older manifests, has that recipe's bound.
+    pub fn error_bound_db(&self, precision: Precision) -> f64 {
+        let namesake = || Self::named(&self.name).ok()?.pop()?.max_error_db;
+        let bounds = self.max_error_db.clone().or_else(namesake);
+        bounds
+            .and_then(|bounds| bounds.get(precision))
+            .unwrap_or(USUAL_ERROR_BOUND_DB)
     }
 
     /// The decoder's `inputs`, as absolute paths.

@@ -116,6 +116,48 @@ impl Tensor {
         self
     }
 
+    /// Other values of the same kind: reversed, and a tenth the size if they are floats. A limiter
+    /// would undo a small change of level.
+    pub fn altered(&self) -> Self {
+        match self.clone().reversed() {
+            Self::F32(array) => Self::F32(array / 10.0),
+            Self::F16(array) => Self::F16(array.mapv(|value| value / f16::from_f32(10.0))),
+            Self::F64(array) => Self::F64(array / 10.0),
+            other => other,
+        }
+    }
+
+    /// Cut to `size` along an axis, or lengthened with altered copies of itself.
+    pub fn resized(&self, axis: usize, size: usize) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        if shape.contains(&0) {
+            shape[axis] = size;
+            return Self::zeros(self.data_type(), &shape);
+        }
+        let (period, altered) = (shape[axis], self.altered());
+        let outer: usize = shape[..axis].iter().product();
+        let (own, other) = (self.bytes(), altered.bytes());
+        let (row, mut bytes) = (own.len() / outer, Vec::new());
+        for (own, other) in own.chunks(row).zip(other.chunks(row)) {
+            let end = bytes.len() + row / period * size;
+            [own, other]
+                .into_iter()
+                .cycle()
+                .take(size.div_ceil(period))
+                .for_each(|part| bytes.extend_from_slice(part));
+            bytes.truncate(end);
+        }
+        shape[axis] = size;
+        Self::from_bytes(self.data_type(), &shape, &bytes)
+    }
+
+    pub fn zeros(data_type: DataType, shape: &[usize]) -> Result<Self> {
+        let bytes = data_type
+            .bytes_for(shape.iter().product::<usize>() as u64)
+            .unwrap_or(0);
+        Self::from_bytes(data_type, shape, &vec![0; bytes as usize])
+    }
+
     /// Converts between float types, or between integer types where every value fits. NumPy's
     /// defaults are float64 and int64, whatever the model takes.
     pub fn converted(&self, to: DataType) -> Result<Self> {

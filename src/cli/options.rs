@@ -1,6 +1,6 @@
 //! Groups of options that several commands share.
 
-use super::values::{byte_size, compute_capability, gain};
+use super::values::{byte_size, compute_capability, error_bound, gain};
 use crate::artifacts::recipe::Recipe;
 use crate::audio::Conversion;
 use crate::audio::quantise::Rounding;
@@ -110,6 +110,7 @@ impl Models {
         Ok(Choices {
             precision: self.precision,
             tuning: self.tuning,
+            max_error_db: None,
             graft,
             profiles,
         })
@@ -262,7 +263,7 @@ impl Encoding {
 #[derive(Args)]
 #[command(next_help_heading = "Signals")]
 pub struct Signals {
-    /// An audio file to run through the codec, in place of the built-in signals
+    /// An audio file to run through the codec, as well as the built-in signals
     #[arg(long, value_name = "FILE")]
     wav: Vec<PathBuf>,
     /// A latent of shape [1, channels, length] to decode
@@ -283,6 +284,9 @@ pub struct Signals {
     /// On a GPU, check only this optimization profile, where another's scratch does not fit
     #[arg(long, value_name = "N")]
     profile: Option<usize>,
+    /// The most error that reduced precision may add to the audio, such as -40dB [default: the recipe's, or -30dB]
+    #[arg(long, value_name = "X", allow_hyphen_values = true, value_parser = error_bound)]
+    pub max_error: Option<f64>,
     #[command(flatten)]
     encoding: Encoding,
     #[command(flatten)]

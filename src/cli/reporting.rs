@@ -158,17 +158,7 @@ fn run_lines(run: &Run) -> Vec<String> {
             "Quantiser error to signal: truncation {truncate}; round-to-nearest {nearest}"
         ));
     }
-    if let Some(error) = &run.precision_error {
-        let how = if error.simulated {
-            " (simulated on the CPU)"
-        } else {
-            ""
-        };
-        lines.push(format!(
-            "Audio error against float32: {}{how}",
-            decibels(error.error_to_signal_db)
-        ));
-    }
+    lines.extend(run.precision_lines());
     lines.push(String::new());
     lines
 }

@@ -58,7 +58,8 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Status> {
     } else {
         models.recipes()?
     };
-    let choices = models.choices(Some(&limiter), building.profiles()?)?;
+    let mut choices = models.choices(Some(&limiter), building.profiles()?)?;
+    choices.max_error_db = signals.max_error;
     let pipeline = Pipeline {
         variants: recipes
             .into_iter()

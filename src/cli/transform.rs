@@ -2,6 +2,7 @@
 
 use super::graft::{Rewrite, describe};
 use crate::passes::batchnorm;
+use crate::passes::precision::shares::{Shares, untrue_name};
 use crate::passes::precision::{self, Precision};
 use anyhow::Result;
 use clap::Args;
@@ -27,7 +28,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         if let Some(precision) = arguments.precision {
             precision::apply(model, precision)?;
-            lines.push(format!("precision: {precision}"));
+            lines.push(format!(
+                "precision: {precision} (weights: {})",
+                Shares::of(&model.graph)
+            ));
+            if let Some(warning) = untrue_name(&model.graph, precision) {
+                log::warn!("the graph {warning}");
+            }
         }
         Ok(lines)
     })

@@ -1,6 +1,7 @@
 //! How the library's choices and quantities are spelt on the command line.
 
 use crate::artifacts::Kind;
+use crate::artifacts::recipe::check_error_bound;
 use crate::audio::SampleFormat;
 use crate::backend::BackendChoice;
 use crate::passes::precision::Precision;
@@ -46,6 +47,7 @@ spelt!(Precision {
     Fp16: "fp16",
     Bf16: "bf16",
     Fp8: "fp8",
+    Auto: "auto" "Float16 wherever the error on your audio stays within --max-error",
 });
 spelt!(Quantiser {
     Nearest: "nearest" "Round to nearest, ties to even",
@@ -95,18 +97,19 @@ pub fn byte_size(text: &str) -> Result<u64> {
         .as_u64())
 }
 
-/// Decibels, with or without their unit.
+/// With or without their unit, and with either minus.
+fn decibels(text: &str) -> Option<f64> {
+    let text = text.trim().to_lowercase().replace('\u{2212}', "-");
+    text.trim_end_matches("db").trim().parse().ok()
+}
+
 pub fn gain(text: &str) -> Result<f64> {
-    let level = text
-        .trim()
-        .to_lowercase()
-        .trim_end_matches("db")
-        .trim()
-        .parse::<f64>()
-        .ok();
-    level
-        .filter(|level| level.abs() <= 120.0)
-        .context("expected decibels from -120 to 120")
+    let level = decibels(text).filter(|level| level.abs() <= 120.0);
+    level.context("expected decibels from -120 to 120")
+}
+
+pub fn error_bound(text: &str) -> Result<f64> {
+    check_error_bound(decibels(text).context("expected decibels, such as -40dB")?)
 }
 
 #[cfg(test)]

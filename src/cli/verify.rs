@@ -99,6 +99,7 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
         sample_rate,
         samples_per_latent,
         channels,
+        max_error_db: arguments.signals.max_error,
     };
     let excerpts = arguments.excerpts.clone().unwrap_or(home.join(FAILURES));
     let mut report = found.verify(&held, &arguments.signals.selection(), &excerpts, &outputs)?;

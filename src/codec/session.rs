@@ -142,6 +142,16 @@ impl Session {
         &mut *self.runner
     }
 
+    pub fn inputs(&self) -> &[Binding] {
+        self.runner.inputs()
+    }
+
+    pub fn takes_ceiling(&self) -> bool {
+        self.inputs()
+            .iter()
+            .any(|input| input.name == CEILING_INPUT)
+    }
+
     pub fn outputs(&self) -> &[Binding] {
         self.runner.outputs()
     }
@@ -335,9 +345,5 @@ fn empty_state(input: &Binding) -> Result<Tensor> {
             .map_or(usize::from(axis == 0), |size| size as usize)
     };
     let shape: Vec<usize> = input.dims.iter().enumerate().map(size).collect();
-    let bytes = input
-        .data_type
-        .bytes_for(shape.iter().product::<usize>() as u64)
-        .unwrap_or(0);
-    Tensor::from_bytes(input.data_type, &shape, &vec![0; bytes as usize])
+    Tensor::zeros(input.data_type, &shape)
 }

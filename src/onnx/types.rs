@@ -96,7 +96,7 @@ impl Types {
             {
                 None
             }
-            ("Split", _) | (_, 0) => input(0),
+            ("Split" | "LSTM" | "GRU" | "RNN", _) | (_, 0) => input(0),
             _ => None,
         }
     }

@@ -36,9 +36,11 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
     if spread_zero_points(model)? {
         notes.push("a scalar zero point beside per-channel scales was repeated for the CPU, which needs one for each");
     }
-    if simulate_bfloat16(model, &types)? {
-        notes
-            .push("bfloat16 is simulated on the CPU: each operator runs in float32, and a Cast pair rounds its result");
+    if simulate(model, DataType::BF16)? {
+        notes.push("bfloat16 is simulated on the CPU: each operator runs in float32, and its result is rounded");
+    }
+    if simulate(model, DataType::F16)? {
+        notes.push("float16 is simulated on the CPU: each operator runs in float32, and its result is rounded");
     }
     Ok(notes)
 }
@@ -75,18 +77,45 @@ fn spread_zero_points(model: &mut Model) -> Result<bool> {
     Ok(!patch.nodes.is_empty() && patch.apply(model).map(|_| true)?)
 }
 
-fn simulate_bfloat16(model: &mut Model, types: &Types) -> Result<bool> {
-    let is_bfloat16 = |name: &str| types.of(name) == Some(DataType::BF16);
-    let mut patch = Patch::new(model, "simulated/");
-    let computes = |node: &&Node| {
-        !node.is("Cast") && !node.is("Shape") && node.input.iter().any(|input| is_bfloat16(input))
+/// Operators that compute nothing, and that ONNX Runtime has for float16.
+const REARRANGING: [&str; 11] = [
+    "Reshape",
+    "Transpose",
+    "Slice",
+    "Split",
+    "Concat",
+    "Squeeze",
+    "Unsqueeze",
+    "Flatten",
+    "Gather",
+    "Identity",
+    "Expand",
+];
+
+/// Left to itself, ONNX Runtime refuses bfloat16, and keeps float32 from one float16 operator to
+/// the next, which hides overflow.
+fn simulate(model: &mut Model, narrow_type: DataType) -> Result<bool> {
+    let (types, mut patch) = (Types::infer(&model.graph), Patch::new(model, "simulated/"));
+    let is_narrow = |name: &str| types.of(name) == Some(narrow_type);
+    let runs_as_it_is = |node: &Node| {
+        let is_typed = node
+            .reads()
+            .into_iter()
+            .chain(node.outputs())
+            .all(|name| types.of(name).is_some());
+        let is_plain = is_typed
+            && node.subgraphs().next().is_none()
+            && !REARRANGING.contains(&node.standard_op());
+        node.is("Cast") || node.is("Shape") || narrow_type == DataType::F16 && !is_plain
     };
+    let computes =
+        |node: &&Node| node.input.iter().any(|input| is_narrow(input)) && !runs_as_it_is(node);
     for node in model.graph.node.iter().filter(computes) {
         let mut wide = node.clone();
-        for input in wide.input.iter_mut().filter(|input| is_bfloat16(input)) {
+        for input in wide.input.iter_mut().filter(|input| is_narrow(input)) {
             *input = patch.cast(input, DataType::F32);
         }
-        let outputs = wide.output.iter_mut().filter(|output| is_bfloat16(output));
+        let outputs = wide.output.iter_mut().filter(|output| is_narrow(output));
         let rounded: Vec<(String, String)> = outputs
             .map(|output| {
                 (
@@ -97,7 +126,7 @@ fn simulate_bfloat16(model: &mut Model, types: &Types) -> Result<bool> {
             .collect();
         patch.nodes.push(wide);
         for (name, wide_name) in rounded {
-            let narrow = patch.cast(&wide_name, DataType::BF16);
+            let narrow = patch.cast(&wide_name, narrow_type);
             patch.bind(&narrow, &name);
         }
     }

@@ -1,10 +1,10 @@
 //! Takes a grafted decoder apart for checking: its tail alone, and its raw audio as an extra output.
 
-use super::graft;
 use super::record::Record;
 use super::tail::{choose_output, clip_before};
+use super::{clamps, graft};
 use crate::audio::quantise::Rounding;
-use crate::onnx::{DataType, Dim, Index, Model, Node, Patch, Types, ValueInfo};
+use crate::onnx::{DataType, Dim, Index, Model, Patch, Types, ValueInfo};
 use crate::passes::limiter::CEILING_INPUT;
 use anyhow::{Context, Result, bail, ensure};
 
@@ -65,15 +65,28 @@ impl Splice {
     }
 }
 
-/// The Clip that a noclip graph's audio comes from. A float decoder's own is part of that decoder.
-pub fn hard_clip(noclip: &Model) -> Option<&Node> {
-    let (index, output) = (
-        Index::new(&noclip.graph),
+/// The clamp that a noclip graph's audio visibly comes from.
+pub enum HardClip {
+    /// One that the graft should have removed.
+    LeftIn(String),
+    /// A float decoder's own, which is part of that decoder.
+    Own(String),
+}
+
+pub fn hard_clip(noclip: &Model) -> Option<HardClip> {
+    let (mut model, output) = (
+        noclip.clone(),
         choose_output(&noclip.graph, None).ok()?.name(),
     );
+    clamps::respell(&mut model, output).ok()?;
+    let label = clip_before(&Index::new(&model.graph), output)?.label();
     let is_own = Record::find(&noclip.graph)
         .is_some_and(|record| record.splice.starts_with(graft::FLOAT_SPLICE));
-    clip_before(&index, output).filter(|_| !is_own)
+    Some(if is_own {
+        HardClip::Own(label)
+    } else {
+        HardClip::LeftIn(label)
+    })
 }
 
 /// The nodes from the splice point to the PCM, as a model that reads `TAIL_INPUT`.

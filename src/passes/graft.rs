@@ -2,7 +2,7 @@
 
 use super::record::{Mode, Record};
 use super::tail::{self, Ending, PcmTail};
-use super::{float_output, opset, user_limiter};
+use super::{clamps, float_output, opset, user_limiter};
 use crate::audio::quantise::{FULL_SCALE, Rounding};
 use crate::limiter::LimiterParams;
 use crate::onnx::{Changes, DataType, Dim, Index, Model, Node, Patch, ValueInfo};
@@ -44,6 +44,10 @@ pub struct Grafted {
 
 pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
     opset::require_supported(model)?;
+    let name = tail::choose_output(&model.graph, options.output.as_deref())?
+        .name()
+        .to_owned();
+    clamps::respell(model, &name)?;
     let index = Index::new(&model.graph);
     let output = tail::choose_output(&model.graph, options.output.as_deref())?;
     let mut graft = Graft {

@@ -1,6 +1,7 @@
 //! Graph passes. Each reads and edits a `Model`, and none runs one.
 
 pub mod batchnorm;
+mod clamps;
 pub mod cpu_form;
 pub mod cut;
 pub mod dither;

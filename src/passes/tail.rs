@@ -178,7 +178,10 @@ impl<'a> Walk<'_, 'a> {
         let clip = self
             .expect("Clip", "Clip(-1, 1)")
             .context("the tail has no hard clip to replace; it may be already grafted")?;
-        let clip_bounds = self.bounds(clip, 1.0)?;
+        let mut clip_bounds = self.bounds(clip, 1.0)?;
+        while let Some(earlier) = self.repeated_clip() {
+            clip_bounds = earlier;
+        }
         let splice_type = clip_bounds[0].element_type();
         constants.extend(clip_bounds);
         let is_float32 = constants.iter().all(|constant| {
@@ -196,6 +199,15 @@ impl<'a> Walk<'_, 'a> {
             transpose,
             is_float32,
         })
+    }
+
+    /// Steps over a further Clip(±1), as where a wrapper clamps what its model has clamped.
+    fn repeated_clip(&mut self) -> Option<[Constant<'a>; 2]> {
+        let mut ahead = Walk { ..*self };
+        let clip = ahead.expect("Clip", "").ok()?;
+        let bounds = ahead.bounds(clip, 1.0).ok()?;
+        *self = ahead;
+        Some(bounds)
     }
 
     /// The next node upstream, past Identity nodes and Casts between float types.

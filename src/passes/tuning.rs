@@ -22,7 +22,7 @@ pub enum Tuning {
 
 impl Tuning {
     pub(crate) fn usual_for(precision: Precision) -> Self {
-        if precision == Precision::Fp32 {
+        if matches!(precision, Precision::Fp32 | Precision::Auto) {
             Self::Exact
         } else {
             Self::Fast
@@ -77,9 +77,12 @@ pub fn apply(model: &mut Model, tuning: Tuning, most_latents: u64) -> Result<Cha
             most_latents,
         },
     )?;
-    precision::narrow_layers(model, DataType::F16, &|node| {
-        projections.contains(node.output_at(0))
-    })?;
+    precision::narrow_layers(
+        model,
+        DataType::F16,
+        &|node| projections.contains(node.output_at(0)),
+        &[],
+    )?;
     Ok(changes)
 }
 

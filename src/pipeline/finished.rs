@@ -1,13 +1,14 @@
 //! Verifies what is on disk already: an output folder, or loose graphs and plans.
 
+use crate::artifacts::Member;
 use crate::artifacts::folder::{self, Built, REPORT};
-use crate::artifacts::manifest::{HeldTo, Manifest};
-use crate::artifacts::{Codec, Member};
+use crate::artifacts::manifest::{HeldTo, Manifest, Widening};
+use crate::artifacts::recipe::check_error_bound;
 use crate::audio::quantise::Rounding;
 use crate::backend::{Backend, GraphSource, Runnable, Runtime};
 use crate::files::{self, Stamp};
-use crate::inspect::contract::Contract;
 use crate::limiter::{Ceiling, LimiterParams};
+use crate::passes::precision::Precision;
 use crate::report::{Check, FileRecord, Report, Role, Run};
 use crate::verify::{Material, Pair, Selection, Subject, Verifier};
 use anyhow::Result;
@@ -23,6 +24,7 @@ pub struct Held {
     pub sample_rate: Option<u32>,
     pub samples_per_latent: Option<usize>,
     pub channels: Option<usize>,
+    pub max_error_db: Option<f64>,
 }
 
 /// A subject, the files that it consists of now, and the checks on those.
@@ -31,6 +33,7 @@ struct Entry {
     files: Vec<FileRecord>,
     checks: Vec<Check>,
     recipe_inputs: Vec<PathBuf>,
+    auto: Option<Widening>,
 }
 
 pub struct Found {
@@ -65,27 +68,23 @@ impl Found {
             inputs.extend(runnable.files());
             anyhow::Ok(runnable)
         };
-        let pair = Pair {
-            limited: open(Member::Limited, limited)?,
-            noclip: open(Member::Noclip, noclip)?,
-            references: Vec::new(),
-            contract: Contract::default(),
-        };
+        let mut pair = Pair::new(
+            open(Member::Limited, limited)?,
+            open(Member::Noclip, noclip)?,
+        );
+        pair.max_error_db = bound_from_manifest(noclip).unwrap_or(pair.max_error_db);
         let subject = Subject {
-            name: files::name_of(limited),
-            decoders: Some(pair),
             encoder: encoder
                 .map(|path| open(Member::Encoder, path))
                 .transpose()?,
-            params: LimiterParams::default(),
-            rounding: Rounding::Nearest,
-            codec: Codec::default(),
+            ..Subject::of_pair(files::name_of(limited), pair)
         };
         let entries = vec![Entry {
             subject,
             files,
             checks: Vec::new(),
             recipe_inputs: Vec::new(),
+            auto: None,
         }];
         Ok(Self {
             entries,
@@ -170,6 +169,7 @@ impl Found {
             files,
             checks,
             recipe_inputs,
+            auto,
         } in self.entries
         {
             held.apply(&mut subject)?;
@@ -190,6 +190,7 @@ impl Found {
             let mut run = Run {
                 files,
                 recipe_inputs,
+                auto,
                 ..verifier.run(&subject, &material)?
             };
             // Intact files alone prove nothing.
@@ -210,6 +211,9 @@ impl Found {
 
 impl Held {
     fn apply(&self, subject: &mut Subject) -> Result<()> {
+        if let Some((pair, bound)) = subject.decoders.as_mut().zip(self.max_error_db) {
+            pair.max_error_db = check_error_bound(bound)?;
+        }
         let Subject {
             params,
             rounding,
@@ -225,6 +229,17 @@ impl Held {
         codec.channels = self.channels.unwrap_or(codec.channels);
         codec.check()
     }
+}
+
+/// A pipeline's decoder keeps its bound when it is named by itself, as a repeat command does.
+fn bound_from_manifest(decoder: &Path) -> Option<f64> {
+    let manifest = Manifest::load(decoder).ok()?;
+    let name = files::name_of(decoder);
+    let precision = Precision::ALL
+        .into_iter()
+        .find(|precision| name.starts_with(&format!("dec_{precision}_")));
+    let given = manifest.held_to.and_then(|held| held.max_error_db);
+    given.or_else(|| Some(manifest.recipe?.error_bound_db(precision?)))
 }
 
 fn stamp(path: &Path) -> Result<Stamp> {
@@ -253,6 +268,7 @@ fn held_to(built: &Built, sample_rate: u32, last_run: Option<&Run>) -> Result<He
             .map(|run| run.recipe_inputs.clone())
             .unwrap_or_default(),
         references: Vec::new(),
+        max_error_db: None,
     })
 }
 
@@ -391,11 +407,14 @@ fn entry_for(
                 (noclip.profiles.clone(), noclip.options.clone());
         }
     }
-    let subject = Subject::of_recipe(&built.names, &recipe, held.limiter, held.rounding, models);
+    let subject = Subject::of_recipe(&built.names, &recipe, &held, models);
     Ok(Entry {
         subject,
         checks: inventory.checks(),
         files: inventory.files,
         recipe_inputs: held.inputs,
+        auto: built
+            .manifest(Member::Limited)
+            .and_then(|manifest| manifest.auto),
     })
 }

@@ -3,8 +3,9 @@
 use super::demo;
 use super::sources::Sources;
 use super::variant::Variant;
-use crate::artifacts::manifest::{HeldTo, Manifest, Source};
+use crate::artifacts::manifest::{HeldTo, Manifest, Source, Widening};
 use crate::artifacts::{Kind, MOST_LATENTS, Member};
+use crate::backend::Runnable;
 use crate::backend::profile::Profile;
 use crate::files::{self, Stamp};
 use crate::onnx::{DataType, Model};
@@ -32,6 +33,8 @@ pub struct Half<'v> {
     held: Precision,
     /// Hashes that need not be computed again.
     known: Vec<Stamp>,
+    /// For a decoder in auto.
+    widening: Option<Widening>,
 }
 
 impl<'v> Half<'v> {
@@ -62,14 +65,68 @@ impl<'v> Half<'v> {
             log::info!("reading {}", path.display());
             (held, Model::load(&path)?)
         };
-        Ok(Self {
+        let mut half = Self {
             variant,
             kind,
             out,
             source,
             held,
             known,
+            widening: None,
+        };
+        if kind == Kind::Dec && variant.names.precision == Precision::Auto {
+            half.widening = variant
+                .widening
+                .clone()
+                .or_else(|| half.recorded_widening());
+        }
+        Ok(half)
+    }
+
+    /// What an earlier run found for this very model.
+    fn recorded_widening(&mut self) -> Option<Widening> {
+        let manifest = Manifest::load(&self.path(Member::Limited)).ok()?;
+        let hashes = |sources: Vec<Source>| {
+            sources
+                .into_iter()
+                .map(|source| source.stamp.sha256)
+                .collect::<Vec<_>>()
+        };
+        let is_same = hashes(manifest.sources) == hashes(self.sources().ok()?)
+            && manifest.tuning == Some(self.variant.tuning);
+        manifest.auto.filter(|_| is_same)
+    }
+
+    pub fn widening(&self) -> Option<&Widening> {
+        self.widening.as_ref()
+    }
+
+    /// The noclip decoder or the encoder in float32, with the profiles of its engine.
+    pub fn float32_runnable(&self, member: Member) -> Result<Runnable> {
+        let model = self.tuned(self.float32_source()?, Tuning::Exact)?;
+        let model = if member == Member::Encoder {
+            model
+        } else {
+            self.grafted(model, member)?
+        };
+        Ok(Runnable {
+            profiles: self.profiles()?,
+            ..Runnable::of_model(model)
         })
+    }
+
+    /// The noclip decoder in float16 except for `stays_wide`, or with None wholly in float32.
+    pub fn trial(&self, float32_source: &Model, stays_wide: Option<&[String]>) -> Result<Model> {
+        let mut model = float32_source.clone();
+        let Some(stays_wide) = stays_wide else {
+            return self.tuned(model, Tuning::Exact);
+        };
+        precision::narrow_layers(&mut model, DataType::F16, &|_| true, stays_wide)?;
+        self.grafted(self.tuned(model, self.variant.tuning)?, Member::Noclip)
+    }
+
+    fn profiles(&self) -> Result<Vec<Profile>> {
+        self.variant.profiles(self.kind, &self.source.graph)
     }
 
     /// Every graph that the pipeline makes of this half.
@@ -89,6 +146,7 @@ impl<'v> Half<'v> {
     fn is_narrowed(&self) -> bool {
         match self.variant.names.precision {
             Precision::Fp32 => false,
+            Precision::Auto => self.kind == Kind::Dec,
             // Upstream leaves the rest of such a graph to a builder flag, which a strongly typed build lacks.
             Precision::Fp8 => !precision::has_narrow_weights(&self.source.graph),
             wanted => wanted != self.held,
@@ -97,14 +155,14 @@ impl<'v> Half<'v> {
 
     /// The graphs in the output folder where those are current, and otherwise new ones in memory.
     pub fn drafts(&mut self, members: &[Member], force: bool) -> Result<Vec<Draft>> {
-        let profiles = self.variant.profiles(self.kind, &self.source.graph)?;
+        let profiles = self.profiles()?;
         let current = members
             .iter()
             .map(|&member| self.current(member).filter(|_| !force));
         let graphs = match current.collect::<Option<Vec<_>>>() {
             Some(current) => current,
             None => self
-                .derive(members, &profiles)?
+                .derive(members)?
                 .into_iter()
                 .map(|model| (model, None))
                 .collect(),
@@ -149,6 +207,7 @@ impl<'v> Half<'v> {
             tuning,
             graft,
             given_profiles,
+            ..
         } = self.variant;
         let hashes: Vec<String> = self
             .sources()?
@@ -159,7 +218,8 @@ impl<'v> Half<'v> {
             .source_paths()
             .map(|path| Ok(Stamp::of(path, [])?.sha256));
         let tail = (
-            self.held_to()?,
+            (graft.params, graft.rounding),
+            self.widening.as_ref().map(|widening| &widening.wide),
             graft.ceiling_input,
             user_limiter.collect::<Result<Vec<_>>>()?,
         );
@@ -177,55 +237,37 @@ impl<'v> Half<'v> {
     }
 
     fn held_to(&self) -> Result<HeldTo> {
-        let (graft, references) = (
-            &self.variant.graft,
-            self.members()
-                .into_iter()
-                .filter(|member| member.is_reference()),
-        );
+        let references = self
+            .members()
+            .into_iter()
+            .filter(|member| member.is_reference());
         Ok(HeldTo {
-            limiter: graft.params,
-            rounding: graft.rounding,
-            inputs: self.variant.recipe.input_files()?,
             references: references.collect(),
+            ..self.variant.held_to()?
         })
     }
 
-    fn derive(&self, members: &[Member], profiles: &[Profile]) -> Result<Vec<Model>> {
-        let (variant, what) = (
-            self.variant,
-            format!(
-                "the {} {}oder",
-                self.variant.recipe.name,
-                self.kind.prefix()
-            ),
+    fn derive(&self, members: &[Member]) -> Result<Vec<Model>> {
+        let what = format!(
+            "the {} {}oder",
+            self.variant.recipe.name,
+            self.kind.prefix()
         );
-        let longest = profiles
-            .iter()
-            .flat_map(|profile| profile.max.0.values())
-            .filter_map(|shape| shape.last())
-            .max();
-        let most_latents = longest
-            .map_or(0, |steps| {
-                steps / variant.recipe.steps_per_latent(self.kind)
-            })
-            .max(MOST_LATENTS as u64);
-        let (wide, narrow) = self
-            .in_precision()
-            .with_context(|| format!("cannot prepare {what}"))?;
-        let tuned = |model: &Model, tuning| {
-            let mut model = model.clone();
-            tuning::apply(&mut model, tuning, most_latents)
-                .with_context(|| format!("cannot prepare {what}"))
-                .map(|_| model)
-        };
-        let shipped = tuned(&narrow, variant.tuning)?;
+        let cannot_prepare = || format!("cannot prepare {what}");
+        let wide = self.float32_source().with_context(cannot_prepare)?;
+        let narrow = self.narrowed(wide.clone()).with_context(cannot_prepare)?;
+        let shipped = self
+            .tuned(narrow.clone(), self.variant.tuning)
+            .with_context(cannot_prepare)?;
         let derive = |&member: &Member| {
             let model = match member {
                 Member::Encoder => Ok(shipped.clone()),
                 Member::Limited | Member::Noclip => self.grafted(shipped.clone(), member),
-                Member::Exact => self.grafted(tuned(&narrow, Tuning::Exact)?, member),
-                Member::Float32 => self.grafted(tuned(&wide, Tuning::Exact)?, member),
+                Member::Exact => self.grafted(self.tuned(narrow.clone(), Tuning::Exact)?, member),
+                Member::Float32 => {
+                    let unquantised = precision::float32_form(&wide)?.unwrap_or(wide.clone());
+                    self.grafted(self.tuned(unquantised, Tuning::Exact)?, member)
+                }
             };
             let model = model.with_context(|| format!("cannot graft {what}"))?;
             if matches!(member, Member::Encoder | Member::Limited) {
@@ -236,26 +278,53 @@ impl<'v> Half<'v> {
         members.iter().map(derive).collect()
     }
 
-    /// The source without its dither, before and after it is narrowed.
-    fn in_precision(&self) -> Result<(Model, Model)> {
-        let (mut wide, wanted) = (self.source.clone(), self.variant.names.precision);
+    /// The source without its dither. It is widened unless it has the wanted precision already.
+    pub fn float32_source(&self) -> Result<Model> {
+        let mut model = self.source.clone();
         if self.variant.recipe.deterministic {
-            dither::remove(&mut wide)?;
+            dither::remove(&mut model)?;
         }
-        if self.held != wanted {
-            precision::apply(&mut wide, Precision::Fp32)?;
+        if self.held != self.variant.names.precision {
+            precision::apply(&mut model, Precision::Fp32)?;
         }
-        let mut narrow = wide.clone();
-        match wanted {
+        Ok(model)
+    }
+
+    fn narrowed(&self, mut model: Model) -> Result<Model> {
+        match self.variant.names.precision {
             _ if !self.is_narrowed() => {}
             Precision::Fp8 => drop(precision::narrow_layers(
-                &mut narrow,
+                &mut model,
                 DataType::BF16,
                 &|_| true,
+                &[],
             )?),
-            _ => precision::apply(&mut narrow, wanted)?,
+            Precision::Auto => {
+                let missing = || {
+                    format!(
+                        "{} records no --precision auto for this model; run the pipeline first",
+                        self.out.display()
+                    )
+                };
+                let wide = self.widening.as_ref().with_context(missing)?.wide.iter();
+                let stays_wide: Vec<String> = wide.map(|node| node.output.clone()).collect();
+                precision::narrow_layers(&mut model, DataType::F16, &|_| true, &stays_wide)?;
+            }
+            wanted => precision::apply(&mut model, wanted)?,
         }
-        Ok((wide, narrow))
+        Ok(model)
+    }
+
+    fn tuned(&self, mut model: Model, tuning: Tuning) -> Result<Model> {
+        let profiles = self.profiles()?;
+        let lengths = profiles
+            .iter()
+            .flat_map(|profile| profile.max.0.values())
+            .filter_map(|shape| shape.last());
+        let longest = lengths.max().map_or(0, |steps| {
+            steps / self.variant.recipe.steps_per_latent(self.kind)
+        });
+        tuning::apply(&mut model, tuning, longest.max(MOST_LATENTS as u64)).map(|_| model)
     }
 
     fn grafted(&self, mut model: Model, member: Member) -> Result<Model> {
@@ -360,6 +429,7 @@ impl<'v> Half<'v> {
             held_to: (self.kind == Kind::Dec)
                 .then(|| self.held_to())
                 .transpose()?,
+            auto: self.widening.clone(),
             ..Manifest::new(key, file, sources, &model.graph)
         };
         manifest.save(path).map(|()| manifest)

@@ -1,5 +1,6 @@
 //! The main job: recipe, sources, graphs, engines, checks.
 
+mod auto;
 pub mod demo;
 mod engines;
 mod finished;

@@ -1,5 +1,6 @@
 //! The whole pipeline, from recipes to a report.
 
+use super::auto;
 use super::engines::Builder;
 use super::products::{Made, Products};
 use super::sources::Sources;
@@ -11,6 +12,7 @@ use crate::backend::{Runtime, stage};
 use crate::codec::{Setting, latent_ranges};
 use crate::files;
 use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::precision::Precision;
 use crate::report::{Report, Run};
 use crate::verify::{Material, Route, Selection, Source, Subject, Verifier};
 use anyhow::{Context, Result, ensure};
@@ -35,6 +37,11 @@ impl Pipeline {
         let started = Instant::now();
         let backend = self.runtime.backend()?;
         let material = self.material()?;
+        let variants = self
+            .variants
+            .iter()
+            .map(|variant| self.settled(variant, &material));
+        let variants: Vec<Variant> = variants.collect::<Result<_>>()?;
         let prepare = |variant| {
             Products::prepare(
                 variant,
@@ -44,8 +51,7 @@ impl Pipeline {
                 self.builder.force,
             )
         };
-        let mut prepared: Vec<Products> =
-            self.variants.iter().map(prepare).collect::<Result<_>>()?;
+        let mut prepared: Vec<Products> = variants.iter().map(prepare).collect::<Result<_>>()?;
         self.sources.require_pins_used()?;
         for products in &mut prepared {
             let inputs = products
@@ -84,25 +90,20 @@ impl Pipeline {
             native: &self.runtime.native,
             excerpts: &self.out.join(FAILURES),
         };
-        let verify = |(
-            Variant {
-                names,
-                recipe,
-                graft,
-                ..
-            },
-            made,
-        ): (&Variant, Made)| {
+        let verify = |(variant, made): (&Variant, Made)| {
+            let held = variant.held_to()?;
             let subject =
-                Subject::of_recipe(names, recipe, graft.params, graft.rounding, made.runnables);
+                Subject::of_recipe(&variant.names, &variant.recipe, &held, made.runnables);
+            let run = verifier.run(&subject, &material)?;
             Ok(Run {
                 files: made.files,
-                recipe_inputs: recipe.input_files()?,
-                ..verifier.run(&subject, &material)?
+                recipe_inputs: held.inputs,
+                auto: variant.widening.clone(),
+                ..run
             })
         };
         let mut report = Report::new(
-            self.variants
+            variants
                 .iter()
                 .zip(made)
                 .map(verify)
@@ -130,6 +131,23 @@ impl Pipeline {
         files::write_json(&self.out.join(REPORT), &report)?;
         log::info!("wrote {}", self.out.join(REPORT).display());
         Ok(report)
+    }
+
+    fn settled(&self, variant: &Variant, material: &Material) -> Result<Variant> {
+        let is_open = variant.names.precision == Precision::Auto && self.kind != Some(Kind::Enc);
+        let widening = is_open.then(|| {
+            auto::settle(
+                variant,
+                material,
+                &self.sources,
+                &self.out,
+                &self.runtime.native,
+            )
+        });
+        Ok(Variant {
+            widening: widening.transpose()?,
+            ..variant.clone()
+        })
     }
 
     /// With only the decoders asked for, the encoder is still needed for audio files.

@@ -1,5 +1,6 @@
 //! A recipe with every choice made.
 
+use crate::artifacts::manifest::{HeldTo, Widening};
 use crate::artifacts::recipe::Recipe;
 use crate::artifacts::{Kind, Names};
 use crate::backend::profile::{Profile, Shapes, dynamic_inputs};
@@ -15,15 +16,21 @@ use anyhow::Result;
 pub struct Choices {
     pub precision: Option<Precision>,
     pub tuning: Option<Tuning>,
+    pub max_error_db: Option<f64>,
     /// Its sample rate gives way to the recipe's.
     pub graft: graft::Options,
     pub profiles: Vec<Profile>,
 }
 
+#[derive(Clone)]
 pub struct Variant {
     pub recipe: Recipe,
     pub names: Names,
     pub tuning: Tuning,
+    /// The user's, in place of the recipe's.
+    pub max_error_db: Option<f64>,
+    /// For `--precision auto`, once that is settled.
+    pub widening: Option<Widening>,
     /// For the limited decoder.
     pub graft: graft::Options,
     /// Those of the user, for the inputs of either half.
@@ -49,9 +56,22 @@ impl Variant {
                 .tuning
                 .or(recipe.tuning)
                 .unwrap_or(Tuning::usual_for(precision)),
+            max_error_db: choices.max_error_db,
+            widening: None,
             graft,
             given_profiles: choices.profiles.clone(),
             recipe,
+        })
+    }
+
+    /// What its decoders are held to, apart from the graphs that they are compared with.
+    pub fn held_to(&self) -> Result<HeldTo> {
+        Ok(HeldTo {
+            limiter: self.graft.params,
+            rounding: self.graft.rounding,
+            inputs: self.recipe.input_files()?,
+            references: Vec::new(),
+            max_error_db: self.max_error_db,
         })
     }
 

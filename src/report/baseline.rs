@@ -1,10 +1,13 @@
 //! One night's report against an earlier one.
 
-use super::{Comparison, Report, Run, Status};
+use super::{Bound, Check, Comparison, Report, Run, Status};
+use crate::audio::quantise::Rounding;
 use std::collections::BTreeSet;
 
-/// How much worse an error figure may get before that is a regression.
-const ALLOWED_DB: f64 = 1.0;
+/// How much an error figure may rise. The CPU repeats its figures, but each build of an engine may
+/// choose other kernels.
+const ALLOWED_ON_THE_CPU_DB: f64 = 0.1;
+const ALLOWED_FOR_ENGINES_DB: f64 = 1.0;
 
 impl Report {
     /// A regression fails the report.
@@ -68,70 +71,133 @@ impl Comparison {
                 digest,
             );
         }
-        let settings = |run: &Run| {
-            format!(
-                "{}, ceiling {}, {:?}, {} suite",
-                run.name, run.limiter.ceiling, run.rounding, run.suite
-            )
-        };
-        self.note_change("settings", Some(settings(before)), Some(settings(now)));
+        self.note_change("name", Some(before.name.clone()), Some(now.name.clone()));
+        let regressions = [
+            changed_settings(before, now),
+            lost_coverage(before, now),
+            risen_errors(before, now),
+        ];
+        self.regressions.extend(
+            regressions
+                .into_iter()
+                .flatten()
+                .map(|what| format!("{name}: {what}")),
+        );
+    }
+}
 
-        let mut regress = |what: String| self.regressions.push(format!("{name}: {what}"));
-        if before.engines_executed && !now.engines_executed {
-            regress("the engines were executed before, and are not now".into());
-        }
-        for old in before
-            .checks
+/// A run that is held to something else says nothing about the baseline's.
+fn changed_settings(before: &Run, now: &Run) -> Vec<String> {
+    let settings = |run: &Run| {
+        [
+            ("ceiling", run.limiter.ceiling.to_string()),
+            ("sample rate", run.limiter.sample_rate().to_string()),
+            ("quantiser", format!("{:?}", run.rounding).to_lowercase()),
+            ("suite", run.suite.clone()),
+        ]
+    };
+    let pairs = settings(before).into_iter().zip(settings(now));
+    pairs
+        .filter(|(old, new)| old != new)
+        .map(|((what, old), (_, new))| format!("the {what} changed from {old} to {new}"))
+        .collect()
+}
+
+fn lost_coverage(before: &Run, now: &Run) -> Vec<String> {
+    let mut lost = Vec::new();
+    if before.engines_executed && !now.engines_executed {
+        lost.push("the engines were executed before, and are not now".into());
+    }
+    for old in before
+        .checks
+        .iter()
+        .filter(|check| check.status != Status::Skip)
+    {
+        let change = match now.check(&old.id) {
+            None => "is missing".into(),
+            Some(new) if new.status == Status::Skip => "is now skipped".into(),
+            Some(new) if new.failed() && old.passed() => "now fails".into(),
+            Some(new) if is_looser(old, new) => format!(
+                "was held to {} {}, and now to {} {}",
+                old.limit_text(),
+                old.unit,
+                new.limit_text(),
+                new.unit
+            ),
+            Some(_) => continue,
+        };
+        lost.push(format!("the check {} {change}", old.id));
+    }
+    for old in &before.cases {
+        if !now
+            .cases
             .iter()
-            .filter(|check| check.status != Status::Skip)
+            .any(|case| case.name == old.name && case.route == old.route)
         {
-            match now
-                .checks
-                .iter()
-                .find(|check| check.id == old.id)
-                .map(|check| check.status)
-            {
-                None => regress(format!("the check {} is missing", old.id)),
-                Some(Status::Skip) => regress(format!("the check {} is now skipped", old.id)),
-                Some(Status::Fail) if old.status == Status::Pass => {
-                    regress(format!("the check {} now fails", old.id))
-                }
-                Some(_) => {}
-            }
-        }
-        for old in before.cases.iter().filter(|old| {
-            !now.cases
-                .iter()
-                .any(|case| (&case.name, &case.route) == (&old.name, &old.route))
-        }) {
-            regress(format!(
+            lost.push(format!(
                 "the case {:?} is missing from the {} route",
                 old.name, old.route
             ));
         }
-        let level = |error_db: Option<f64>| error_db.unwrap_or(f64::NEG_INFINITY);
-        let figures = |run: &Run| {
-            [
-                (
-                    "rounding",
-                    run.quantiser
-                        .as_ref()
-                        .map(|figures| level(figures.nearest.error_to_signal_db)),
-                ),
-                (
-                    "precision",
-                    run.precision_error
-                        .as_ref()
-                        .map(|figures| level(figures.error_to_signal_db)),
-                ),
-            ]
-        };
-        for ((what, old), (_, new)) in figures(before).into_iter().zip(figures(now)) {
-            if let Some((old, new)) = old.zip(new).filter(|(old, new)| new - old > ALLOWED_DB) {
-                regress(format!(
-                    "the {what} error rose from {old:.2} to {new:.2} dB"
-                ));
-            }
-        }
     }
+    lost
+}
+
+fn is_looser(old: &Check, new: &Check) -> bool {
+    // This bound is measured anew each time, and that on the peak follows the ceiling.
+    let is_derived = old
+        .id
+        .split('.')
+        .any(|part| part == "matches-graph" || part == "ceiling");
+    match (old.limit, new.limit) {
+        _ if is_derived => false,
+        (Some(Bound::AtMost(old)), Some(Bound::AtMost(new))) => new > old,
+        (Some(Bound::AtLeast(old)), Some(Bound::AtLeast(new))) => new < old,
+        _ => false,
+    }
+}
+
+fn risen_errors(before: &Run, now: &Run) -> Vec<String> {
+    let level = |error_db: Option<f64>| error_db.unwrap_or(f64::NEG_INFINITY);
+    let figures = |run: &Run| {
+        let of_its_form = run.quantiser.as_ref().map(|figures| {
+            if run.rounding == Rounding::Nearest {
+                figures.nearest
+            } else {
+                figures.truncate
+            }
+        });
+        let of_check = |id| {
+            run.check(id)
+                .filter(|check| check.passed())
+                .map(|check| level(check.measured))
+        };
+        [
+            (
+                "emitted",
+                run.emitted_error
+                    .or(of_its_form)
+                    .map(|error| level(error.error_to_signal_db)),
+            ),
+            // A report with a figure but no such check did not round float16 results, and read too low.
+            ("precision", of_check("precision.error")),
+            ("tuning", of_check("tuning.error")),
+        ]
+    };
+    let allowed = if before.engines_executed || now.engines_executed {
+        ALLOWED_FOR_ENGINES_DB
+    } else {
+        ALLOWED_ON_THE_CPU_DB
+    };
+    let risen = |((what, old), (_, new)): ((&str, Option<f64>), (&str, Option<f64>))| {
+        let (old, new) = old.zip(new).filter(|(old, new)| new - old > allowed)?;
+        Some(format!(
+            "the {what} error rose from {old:.2} to {new:.2} dB"
+        ))
+    };
+    figures(before)
+        .into_iter()
+        .zip(figures(now))
+        .filter_map(risen)
+        .collect()
 }

@@ -99,6 +99,10 @@ impl Check {
         }
     }
 
+    pub fn passed(&self) -> bool {
+        self.status == Status::Pass
+    }
+
     pub fn failed(&self) -> bool {
         self.status == Status::Fail
     }

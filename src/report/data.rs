@@ -1,11 +1,12 @@
 //! What a run found.
 
 use super::check::{Check, Status};
-use crate::artifacts::manifest::Manifest;
+use crate::artifacts::manifest::{Manifest, Widening};
 use crate::artifacts::{Codec, Kind, Member};
 use crate::audio::quantise::Rounding;
 use crate::files::{self, Stamp};
 use crate::limiter::LimiterParams;
+use crate::passes::precision::shares::Shares;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -46,6 +47,15 @@ pub struct Run {
     pub checks: Vec<Check>,
     pub cases: Vec<CaseSummary>,
     pub quantiser: Option<Quantisers>,
+    /// The error in the PCM that the limited decoder itself emits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emitted_error: Option<QuantiserError>,
+    /// For `decoder` and `encoder`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub weights: BTreeMap<String, Shares>,
+    /// What `--precision auto` kept in float32.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto: Option<Widening>,
     pub study: Vec<Study>,
     pub precision_error: Option<PrecisionError>,
     pub trace: Option<Trace>,
@@ -194,8 +204,46 @@ impl Run {
         has(Status::Pass) && !has(Status::Fail)
     }
 
+    pub fn check(&self, id: &str) -> Option<&Check> {
+        self.checks.iter().find(|check| check.id == id)
+    }
+
     pub fn file(&self, role: Role) -> Option<&FileRecord> {
         self.files.iter().find(|file| file.role == role)
+    }
+
+    /// What its precision is and what that costs, a line each.
+    pub fn precision_lines(&self) -> Vec<String> {
+        let mut lines: Vec<String> = self
+            .weights
+            .iter()
+            .map(|(half, shares)| format!("Weights of the {half}: {shares}"))
+            .collect();
+        if let Some(error) = &self.precision_error {
+            let how = if error.simulated {
+                " (simulated on the CPU)"
+            } else {
+                ""
+            };
+            lines.push(format!(
+                "Audio error against float32: {}{how}",
+                crate::audio::decibels(error.error_to_signal_db)
+            ));
+        }
+        if let Some(Widening {
+            bound_db,
+            runs,
+            wide,
+            ..
+        }) = &self.auto
+        {
+            lines.push(format!("Auto tried {runs} graphs, and kept {} nodes in float32 to stay within {bound_db} dB", wide.len()));
+            lines.extend(
+                wide.iter()
+                    .map(|wide| format!("  {}: {}", wide.node, wide.reason)),
+            );
+        }
+        lines
     }
 
     /// What ran, in a sentence.

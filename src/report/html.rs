@@ -104,8 +104,10 @@ fn run_section(run: &Run) -> Markup {
             @let rows = [("truncate", figures.truncate), ("nearest", figures.nearest)];
             (table(["Tail", "Error to signal", "DC"], rows.map(|(name, error)| [name.into(), decibels(error.error_to_signal_db), format!("{:+.5} LSB", error.dc_lsb)])))
         }
-        @if let Some(error) = &run.precision_error {
-            p { "Audio error against float32: " (decibels(error.error_to_signal_db)) @if error.simulated { " (simulated on the CPU)" } }
+        @let precision = run.precision_lines();
+        @if !precision.is_empty() {
+            h3 { "Precision" }
+            pre { (precision.join("\n")) }
         }
         details { summary { "Quantiser study" } (study_table(&run.study)) }
         details {

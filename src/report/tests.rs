@@ -82,3 +82,77 @@ fn a_baseline_catches_checks_that_go_missing_and_lists_changes() {
         (Status::Fail, vec!["onnxruntime: 1 -> none".to_owned()])
     );
 }
+
+fn regressions(change: impl FnOnce(&mut Run, &mut Run)) -> Vec<String> {
+    let error = |level| QuantiserError {
+        error_to_signal_db: Some(level),
+        dc_lsb: 0.0,
+    };
+    let mut old = report(vec![Check::new(
+        "precision.error",
+        -50.0,
+        Bound::AtMost(-40.0),
+        "dB",
+    )]);
+    old.runs[0].name = "run".into();
+    old.runs[0].quantiser = Some(Quantisers {
+        samples: 1,
+        truncate: error(-84.0),
+        nearest: error(-90.0),
+    });
+    let mut new = old.clone();
+    new.runs[0].emitted_error = Some(error(-90.0));
+    change(&mut old.runs[0], &mut new.runs[0]);
+    new.compare_with(&old);
+    new.baseline.unwrap().regressions
+}
+
+#[test]
+fn a_change_to_what_was_held_is_a_regression() {
+    let changed = regressions(|_, new| {
+        (new.suite, new.limiter.ceiling) = ("nightly".into(), "0.5".parse().unwrap());
+        new.rounding = crate::audio::quantise::Rounding::Truncate;
+        new.checks[0].limit = Some(Bound::AtMost(-30.0));
+    });
+    let words = [
+        "ceiling changed",
+        "quantiser changed",
+        "suite changed",
+        "held to <= -40 dB",
+    ];
+    assert!(
+        changed.len() == 4
+            && changed
+                .iter()
+                .zip(words)
+                .all(|(line, word)| line.contains(word)),
+        "{changed:?}"
+    );
+}
+
+#[test]
+fn a_rise_in_the_emitted_or_the_precision_error_is_a_regression() {
+    let risen = regressions(|_, new| {
+        new.emitted_error.as_mut().unwrap().error_to_signal_db = Some(-89.5);
+        new.checks[0].measured = Some(-49.0);
+    });
+    assert_eq!(
+        risen,
+        [
+            "run: the emitted error rose from -90.00 to -89.50 dB",
+            "run: the precision error rose from -50.00 to -49.00 dB"
+        ]
+    );
+}
+
+#[test]
+fn a_new_check_is_no_regression_against_a_report_without_it() {
+    let found = regressions(|old, _| {
+        old.checks.clear();
+        old.precision_error = Some(PrecisionError {
+            error_to_signal_db: Some(-70.0),
+            simulated: true,
+        });
+    });
+    assert!(found.is_empty(), "{found:?}");
+}

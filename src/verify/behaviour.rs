@@ -1,20 +1,16 @@
 //! Checks on one model alone: it repeats itself, keeps no state, depends on its input, and as an
 //! engine computes what its graph does.
 
-use super::cases::Call;
+use super::against_graph::OnCpu;
 use super::exactness::check_id;
 use super::job::Job;
+use super::raw::{RawAudio, Recorded};
 use super::suite::Level;
-use crate::audio::distance::Distance;
-use crate::backend::{Runnable, Sizing, Tensor, Tensors};
+use super::variations;
+use crate::backend::{Runnable, Tensor, Tensors};
 use crate::codec::{Decoder, Encoder, Lane, Session};
 use crate::report::{Bound, Check};
 use anyhow::{Context, Result};
-
-/// Upstream's bound between two profiles of one engine.
-const LEAST_GRAPH_COSINE: f64 = 0.99;
-/// A near tie flips a code, and with it those of the later codebooks. Unrelated codes hardly ever agree.
-const LEAST_AGREEING_CODES: f64 = 0.75;
 
 struct Stimuli {
     lane: Lane,
@@ -31,10 +27,24 @@ pub fn of_decoder(
     decoder: &mut Decoder,
     group: &str,
     model: Option<&Runnable>,
-    example: &Call,
+    raw: &RawAudio,
 ) -> Result<Vec<Check>> {
+    let Some(Recorded { call: example, .. }) = raw.calls.first() else {
+        return Ok(Vec::new());
+    };
+    // A decoder may refuse what is shorter than everything that it has taken.
+    let of_latents = raw
+        .calls
+        .iter()
+        .filter(|recorded| recorded.call.case.latent().is_some());
+    let shortest = of_latents
+        .map(|recorded| recorded.call.window.span.len())
+        .min();
+    let least = shortest
+        .filter(|_| job.material.selection.only.is_empty())
+        .unwrap_or(1);
     let stimuli = match example.case.latent().map(|latent| latent.width()) {
-        Some(width) => at_two_lengths(job, &decoder.session, 1, |length, seed| {
+        Some(width) => at_two_lengths(job, &decoder.session, 1, least, |length, seed| {
             Decoder::input(&decoder.random_latent(width, length, seed)?, &(0..length))
         })?,
         None => vec![forwards_and_backwards(
@@ -51,6 +61,7 @@ pub fn of_encoder(job: &Job, encoder: &mut Encoder, model: &Runnable) -> Result<
         job,
         &encoder.session,
         codec.samples_per_latent,
+        1,
         |length, seed| {
             Ok([(
                 String::new(),
@@ -62,7 +73,42 @@ pub fn of_encoder(job: &Job, encoder: &mut Encoder, model: &Runnable) -> Result<
             .into())
         },
     )?;
-    check_each(job, &mut encoder.session, "encoder", Some(model), &stimuli)
+    let mut checks = check_each(job, &mut encoder.session, "encoder", Some(model), &stimuli)?;
+    if job.material.selection.only.is_empty() {
+        checks.extend(encoder_at_bounds(job, &mut encoder.session)?);
+    }
+    Ok(checks)
+}
+
+fn encoder_at_bounds(job: &Job, session: &mut Session) -> Result<Option<Check>> {
+    let (mut tried, mut failures) = (0, Vec::new());
+    for lane in job.lanes(session)? {
+        for (_, shapes) in variations::bounds(job, session, lane) {
+            let noise = |(name, sizes): (&String, &Vec<u64>)| {
+                let shape: Vec<usize> = sizes.iter().map(|&size| size as usize).collect();
+                Ok((name.clone(), Tensor::noise(&shape, 1)?))
+            };
+            let problem = match session
+                .run_for_first(shapes.0.iter().map(noise).collect::<Result<_>>()?, lane)
+            {
+                Ok(latent)
+                    if valid_latents(lane, &latent, job.subject.codec.codebook_size).failed() =>
+                {
+                    Some("its latent is not valid".into())
+                }
+                outcome => outcome.err().map(|error| format!("{error:#}")),
+            };
+            tried += 1;
+            failures
+                .extend(problem.map(|problem| format!("a profile takes {shapes}, but {problem}")));
+        }
+    }
+    let check = Check::none(
+        "encoder.profile-bounds",
+        failures.len(),
+        "shapes do not run",
+    );
+    Ok((tried > 0).then(|| check.on_failure(|| failures[0].clone())))
 }
 
 /// `make` takes a length in latents and a seed.
@@ -70,6 +116,7 @@ fn at_two_lengths(
     job: &Job,
     session: &Session,
     steps: usize,
+    least: usize,
     make: impl Fn(usize, u64) -> Result<Tensors>,
 ) -> Result<Vec<Stimuli>> {
     let usual = if job.material.selection.level == Level::Nightly {
@@ -85,6 +132,7 @@ fn at_two_lengths(
         let (short, most) = range
             .context("no profile takes a whole number of latents")?
             .into_inner();
+        let short = short.max(least).min(most);
         let long = usual.max(short + 1).min(most);
         let short = (short < long).then(|| make(short, 2)).transpose()?;
         Ok(Stimuli {
@@ -121,12 +169,7 @@ fn check_each(
     model: Option<&Runnable>,
     by_lane: &[Stimuli],
 ) -> Result<Vec<Check>> {
-    let on_cpu = job
-        .backend
-        .graph_backend()
-        .zip(model.filter(|model| model.graph.is_some()));
-    let mut graph =
-        on_cpu.map(|(cpu, model)| Session::open(cpu, model, Sizing::Inputs(&[]), session.ceiling));
+    let mut graph = model.and_then(|model| OnCpu::open(job, model));
     let mut checks = Vec::new();
     for stimuli in by_lane {
         let first = session.run_for_first(stimuli.long.clone(), stimuli.lane)?;
@@ -140,51 +183,13 @@ fn check_each(
         }
         let id = check_id(group, "matches-graph", stimuli.lane);
         match &mut graph {
-            Some(Ok(graph)) => checks.push(against_graph(
-                id,
-                &graph.run_for_first(stimuli.long.clone(), None)?,
-                &first,
-            )),
+            Some(Ok(graph)) => checks.push(graph.check(id, &stimuli.long, &first)?),
             // A graph that needs a plugin, for one, runs only as an engine.
             Some(Err(reason)) => checks.push(Check::skipped(id, format!("on the CPU: {reason:#}"))),
             None => {}
         }
     }
     Ok(checks)
-}
-
-/// Twin engines share a fault of their builder, so only another runtime can show it.
-pub fn against_graph(id: String, wanted: &Tensor, found: &Tensor) -> Check {
-    let is_comparable = wanted.shape() == found.shape();
-    let check = if found.data_type().is_float() {
-        let cosine = if is_comparable {
-            Distance::between(&wanted.to_f64(), &found.to_f64()).cosine()
-        } else {
-            0.0
-        };
-        Check::new(id, cosine, Bound::AtLeast(LEAST_GRAPH_COSINE), "cosine")
-    } else {
-        agreeing_codes(id, &wanted.to_f64(), &found.to_f64())
-    };
-    check.on_failure(|| {
-        "the engine's output is not its graph's on the CPU; `engine-build compare GRAPH --tap '*'` finds where they part".into()
-    })
-}
-
-/// The distance between two codes means nothing, so they are counted.
-pub fn agreeing_codes<T: PartialEq>(id: String, wanted: &[T], found: &[T]) -> Check {
-    let agreeing = wanted.iter().zip(found).filter(|(a, b)| a == b).count();
-    let share = if wanted.len() == found.len() {
-        agreeing as f64 / wanted.len() as f64
-    } else {
-        0.0
-    };
-    Check::new(
-        id,
-        share,
-        Bound::AtLeast(LEAST_AGREEING_CODES),
-        "of the codes agree",
-    )
 }
 
 fn valid_latents(lane: Lane, latent: &Tensor, codebook_size: Option<u32>) -> Check {

@@ -5,7 +5,7 @@ use super::exactness::{Differences, Excerpt, Observed, Tally};
 use super::job::Job;
 use super::raw::RawAudio;
 use super::suite::{Level, Route};
-use super::{Pair, Subject};
+use super::{Pair, Subject, variations};
 use crate::artifacts::Codec;
 use crate::audio::quantise::{FULL_SCALE, Rounding};
 use crate::audio::{Format, SampleFormat, WavWriter};
@@ -18,32 +18,31 @@ use anyhow::{Context, Result};
 use std::path::Path;
 
 /// A tally's checks, with the samples behind each failure. `cause` is said of inexact ones.
-pub fn explained(job: &Job, pair: &Pair, tally: &Tally, cause: Option<&str>) -> Vec<Check> {
+pub fn explained(job: &Job, tally: &Tally, cause: Option<&str>) -> Vec<Check> {
     let explain = |(mut check, differences): (Check, Option<&Differences>)| {
-        if let Some(Differences {
-            count,
-            largest,
-            first: Some(first),
-            worst: Some((worst, excerpt)),
-        }) = differences.filter(|_| check.failed())
-        {
-            let excerpts = write_excerpts(job, &check.id, excerpt)
-                .inspect_err(|error| log::warn!("{error:#}"));
+        if let Some(differences) = differences.filter(|_| check.failed()) {
             check.detail = cause
                 .filter(|_| check.id.contains(".exact-"))
                 .map(String::from);
-            check.mismatch = Some(Mismatch {
-                count: *count,
-                first: first.clone(),
-                worst: worst.clone(),
-                tolerance_that_would_pass_lsb: *largest,
-                repeat: repeat_command(job, pair, &worst.case),
-                excerpts: excerpts.unwrap_or_default(),
-            });
+            check.mismatch = mismatch(job, &check.id, differences);
         }
         check
     };
     tally.checks().into_iter().map(explain).collect()
+}
+
+/// Writes the excerpts too.
+pub fn mismatch(job: &Job, check: &str, differences: &Differences) -> Option<Mismatch> {
+    let (worst, excerpt) = differences.worst.as_ref()?;
+    let excerpts = write_excerpts(job, check, excerpt).inspect_err(|error| log::warn!("{error:#}"));
+    Some(Mismatch {
+        count: differences.count,
+        first: differences.first.clone()?,
+        worst: worst.clone(),
+        tolerance_that_would_pass_lsb: differences.largest,
+        repeat: repeat_command(job, job.subject.decoders.as_ref()?, &worst.case),
+        excerpts: excerpts.unwrap_or_default(),
+    })
 }
 
 /// Runs a failed call on a probe, whose PCM and raw audio come from one trunk, and says what that shows.
@@ -242,7 +241,10 @@ fn repeat_command(job: &Job, pair: &Pair, case: &str) -> String {
         },
         "quick",
     );
-    line.option("case", case);
+    // A derived case comes from the others, and so needs them.
+    if !case.starts_with(variations::PREFIX) {
+        line.option("case", case);
+    }
     line.switch("no-round", subject.rounding == Rounding::Truncate);
     line.switch("no-chunking", !job.setting().splits());
     line.switch("downmix", selection.conversion.downmix);

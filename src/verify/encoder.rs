@@ -1,9 +1,9 @@
 //! Checks the encoder, and turns the signals into the decoders' cases.
 
-use super::behaviour;
 use super::cases::{Case, Input};
 use super::job::Job;
 use super::suite::Route;
+use super::{against_graph, behaviour};
 use crate::backend::Runnable;
 use crate::codec::{Chunking, Encoder, Lane, Planar, Refusal, Sequence};
 use crate::files::Spool;
@@ -96,7 +96,7 @@ fn codes_across_seams(encoder: &mut Encoder, audio: &Spool, lane: Lane) -> Resul
     {
         return Ok(None);
     }
-    let check = behaviour::agreeing_codes("encoder.windows".into(), &one_call?, &windowed?);
+    let check = against_graph::same_codes("encoder.windows".into(), &one_call?, &windowed?);
     Ok(Some(check.on_failure(|| {
         "windows give other codes than one call; set codec.windowed = false".into()
     })))

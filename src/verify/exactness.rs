@@ -23,6 +23,15 @@ pub struct Expectation {
     pub bit_exact: bool,
 }
 
+impl Expectation {
+    pub fn pcm_ceiling(&self) -> i32 {
+        let ceiling = f64::from(self.params.ceiling.linear());
+        self.rounding
+            .quantise_f64(ceiling * (1.0 + CEILING_SLACK))
+            .into()
+    }
+}
+
 /// One signal of one call, interleaved.
 pub struct Observed<'a> {
     pub case: &'a str,
@@ -143,6 +152,22 @@ impl Tally {
         self.exact_checks().iter().all(|(check, _)| !check.failed())
     }
 
+    /// Whether no sample is wrong, however little was limited.
+    pub fn is_right(&self) -> bool {
+        self.worst_differences().is_none()
+    }
+
+    /// The samples behind the failed check that is furthest off.
+    pub fn worst_differences(&self) -> Option<&Differences> {
+        let failed = self
+            .checks()
+            .into_iter()
+            .filter(|(check, _)| check.failed());
+        failed
+            .filter_map(|(_, differences)| differences)
+            .max_by_key(|differences| differences.largest)
+    }
+
     /// Returns the float64 reference, unless the raw audio is not finite.
     pub fn add(&mut self, call: &Observed) -> Option<Vec<f64>> {
         let Expectation {
@@ -166,8 +191,11 @@ impl Tally {
         let limiter = Limiter::new(&params, call.channels);
         let host = limiter.limit(call.raw, |sample| rounding.quantise(sample));
         let exact = reference::limit(&params, call.raw, call.channels);
-        let (host_before, reference_before, top) =
-            (self.host.count, self.reference.count, self.pcm_ceiling());
+        let (host_before, reference_before, top) = (
+            self.host.count,
+            self.reference.count,
+            self.expectation.pcm_ceiling(),
+        );
         self.host.add(call, rate, 0, |at| host[at].into());
         self.reference
             .add(call, rate, 1, |at| rounding.quantise_f64(exact[at]).into());
@@ -230,15 +258,6 @@ impl Tally {
         case.pcm_peak = call.pcm.iter().fold(case.pcm_peak, |peak, sample| {
             peak.max(sample.unsigned_abs())
         });
-    }
-
-    fn pcm_ceiling(&self) -> i32 {
-        self.expectation
-            .rounding
-            .quantise_f64(
-                f64::from(self.expectation.params.ceiling.linear()) * (1.0 + CEILING_SLACK),
-            )
-            .into()
     }
 
     fn id(&self, check: &str) -> String {
@@ -306,7 +325,7 @@ impl Tally {
             Check::new(
                 self.id("ceiling"),
                 peak.into(),
-                Bound::AtMost(self.pcm_ceiling().into()),
+                Bound::AtMost(self.expectation.pcm_ceiling().into()),
                 "peak",
             ),
             Some(&self.ceiling),

@@ -21,6 +21,11 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// What runs graphs, whatever runs the subject.
+    pub fn cpu(&self) -> &dyn Backend {
+        self.backend.graph_backend().unwrap_or(self.backend)
+    }
+
     pub fn setting(&self) -> Setting {
         let Subject { codec, params, .. } = self.subject;
         Setting {

@@ -1,7 +1,8 @@
 //! The signals of a verification, read and checked before anything slow starts.
 
-use super::signals;
+use super::raw::Recorded;
 use super::suite::{self, Case, Level, Route};
+use super::{edges, signals};
 use crate::artifacts::Codec;
 use crate::audio::{self, Conversion, Format, Reader};
 use crate::backend::{Tensors, arrays};
@@ -120,20 +121,11 @@ impl Material {
                 Source::Inputs(Rc::new(arrays::load(path)?)),
             );
         }
-        // The user's own input replaces the built-in signals on the way through the codec.
         let mut cases = suite::built_in()?;
-        if !material.signals.is_empty() {
-            cases
-                .iter_mut()
-                .for_each(|case| case.routes.retain(|&route| route == Route::Tail));
-        }
         for path in &selection.suite_files {
             cases.extend(suite::load(path)?);
         }
-        for case in cases
-            .iter()
-            .filter(|case| case.suite <= selection.level && !case.routes.is_empty())
-        {
+        for case in cases.iter().filter(|case| case.suite <= selection.level) {
             if let Some(path) = &case.file {
                 let source = material.read_audio(path, format, case.gain_db)?;
                 material.add(case.name.clone(), &case.routes, source);
@@ -158,8 +150,9 @@ impl Material {
     pub fn check_usable(&self, has_encoder: bool) -> Result<()> {
         let random = self
             .random_latents()
-            .filter(|_| self.uses_random_latents(has_encoder))
+            .filter(|_| !has_encoder)
             .map(|(name, _)| name);
+        let random = random.chain(edges::CASES.map(String::from));
         let names: Vec<String> = self
             .signals
             .iter()
@@ -186,11 +179,26 @@ impl Material {
         Ok(())
     }
 
-    pub fn uses_random_latents(&self, has_encoder: bool) -> bool {
-        !has_encoder && self.selection.latents.is_empty() && self.selection.inputs.is_empty()
+    /// Whether the user gave audio, latents or inputs for the codec route.
+    pub fn has_given(&self) -> bool {
+        let Selection {
+            wavs,
+            latents,
+            inputs,
+            ..
+        } = &self.selection;
+        [wavs, latents, inputs]
+            .iter()
+            .any(|files| !files.is_empty())
     }
 
-    /// Their names and lengths.
+    /// Error figures are about the user's own material, where there is any.
+    pub(super) fn counts_in_figures(&self, recorded: &Recorded) -> bool {
+        let has_own = self.has_given() && self.on(Route::Codec).any(Signal::is_given);
+        recorded.is_heard && (recorded.call.case.is_given || !has_own)
+    }
+
+    /// The names and lengths of the latents that stand in for an encoder's.
     pub fn random_latents(&self) -> impl Iterator<Item = (String, usize)> {
         let nightly = NIGHTLY_LENGTHS
             .into_iter()

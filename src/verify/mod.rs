@@ -1,15 +1,19 @@
 //! Proves that a limited decoder's PCM is the reference limiter applied to its noclip twin's audio.
 
+mod against_graph;
+mod audition;
 mod behaviour;
 mod cases;
-mod codec_route;
+mod ceilings;
 mod diagnosis;
+mod edges;
 mod encoder;
 mod exactness;
 mod job;
+mod limited_route;
 mod material;
-#[cfg(test)]
-mod profile_tests;
+mod noclip_route;
+mod overflow;
 mod quantiser;
 mod raw;
 mod reference_error;
@@ -21,7 +25,10 @@ mod suite;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod unclipped;
+mod variations;
 
+pub use audition::Audition;
 pub use material::{Material, Selection, Source};
 pub use run::Verifier;
 pub use subject::{Pair, Subject};

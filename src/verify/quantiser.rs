@@ -34,22 +34,48 @@ impl Forms {
             errors: Default::default(),
         })
     }
+}
 
-    /// `exact` is the float64 reference for `raw`.
-    pub fn add(&mut self, raw: &[f32], exact: &[f64]) -> Result<()> {
-        for (tail, error) in self.tails.iter_mut().zip(&mut self.errors) {
-            let steps = exact
+/// The PCM's distance from the float64 reference, on the decoder's own audio.
+pub struct Errors {
+    pub forms: Option<Forms>,
+    /// In what the limited decoder itself emits.
+    emitted: Distance,
+}
+
+impl Errors {
+    pub fn new(forms: Option<Forms>) -> Self {
+        Self {
+            forms,
+            emitted: Distance::default(),
+        }
+    }
+
+    /// `pcm` is what the decoder made of `raw`, and `exact` what the reference does.
+    pub fn add(&mut self, raw: &[f32], pcm: &[i32], exact: &[f64]) -> Result<()> {
+        let steps = || {
+            exact
                 .iter()
-                .map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE));
-            error.add(steps, tail.run_in_any_profile(raw)?.unwrap_or_default());
+                .map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE))
+        };
+        self.emitted.add(steps(), pcm.iter().copied());
+        if let Some(Forms { tails, errors }) = &mut self.forms {
+            for (tail, error) in tails.iter_mut().zip(errors) {
+                error.add(steps(), tail.run_in_any_profile(raw)?.unwrap_or_default());
+            }
         }
         Ok(())
     }
 
+    pub fn emitted(&self) -> Option<QuantiserError> {
+        (self.emitted.count > 0).then(|| quantiser_error(self.emitted))
+    }
+
     pub fn figures(&self) -> Option<Quantisers> {
-        let [truncate, nearest] = self.errors.map(quantiser_error);
+        let errors = self.forms.as_ref()?.errors;
+        let [truncate, nearest] = errors.map(quantiser_error);
         Some(Quantisers {
-            samples: self.errors[0].count,
+            samples: errors[0].count,
             truncate,
             nearest,
         })

@@ -1,4 +1,4 @@
-//! The first half of the codec route: what the noclip decoder makes of each call.
+//! What the noclip decoder has made of each call.
 //!
 //! The audio waits on disk, so that only one model is loaded at a time.
 
@@ -6,9 +6,13 @@ use super::cases::{Call, Case};
 use crate::backend::Tensor;
 use crate::codec::Decoder;
 use crate::files::Spool;
+use crate::limiter::Ceiling;
 use anyhow::{Context, Result};
 use std::ops::Range;
 use std::rc::Rc;
+
+/// From this length on, a latent is worth repeating to make a longer one.
+const VARIED_LATENTS: usize = 8;
 
 pub struct Recorded {
     pub call: Call,
@@ -16,6 +20,8 @@ pub struct Recorded {
     pub shape: [usize; 3],
     /// Whether it is a case's own window in the first lane, and so stands for audio that a user hears.
     pub is_heard: bool,
+    /// NaN if any sample is not finite.
+    pub peak: f32,
     samples: Range<usize>,
 }
 
@@ -23,6 +29,8 @@ pub struct RawAudio {
     pub cases: Vec<Rc<Case>>,
     pub calls: Vec<Recorded>,
     pub lane_count: usize,
+    /// Why another decode would give other audio, if it would.
+    pub randomness: Option<String>,
     samples: Spool,
 }
 
@@ -32,12 +40,46 @@ impl RawAudio {
             cases,
             calls: Vec::new(),
             lane_count: noclip.session.lanes().len(),
+            randomness: None,
             samples: Spool::new(1)?,
         })
     }
 
     pub fn channels(&self) -> Option<usize> {
         self.calls.first().map(|recorded| recorded.shape[2])
+    }
+
+    /// The call that others are derived from: a short one that overshoots, or else the loudest.
+    pub fn typical(&self, ceiling: Ceiling) -> Option<&Recorded> {
+        self.typical_among(ceiling, |recorded| recorded.is_heard)
+    }
+
+    pub fn typical_among(
+        &self,
+        ceiling: Ceiling,
+        is_wanted: impl Fn(&Recorded) -> bool,
+    ) -> Option<&Recorded> {
+        let merit = |recorded: &&Recorded| {
+            let Recorded {
+                call,
+                shape: [_, frames, _],
+                peak,
+                ..
+            } = recorded;
+            let is_varied =
+                call.case.latent().is_none() || call.window.span.len() >= VARIED_LATENTS;
+            let overshoots = *peak > ceiling.linear();
+            let rank = if overshoots {
+                usize::MAX - frames
+            } else {
+                peak.to_bits() as usize
+            };
+            (!peak.is_nan(), overshoots, is_varied, rank)
+        };
+        self.calls
+            .iter()
+            .filter(|recorded| is_wanted(recorded))
+            .max_by_key(merit)
     }
 
     pub fn audio(&self, recorded: &Recorded) -> Result<Vec<f32>> {
@@ -60,10 +102,18 @@ impl RawAudio {
             .context("the noclip decoder's output (are --limited and --noclip swapped?)")?;
         let samples = self.samples.rows()..self.samples.rows() + audio.len();
         self.samples.append(&audio)?;
+        // Magnitudes order as their bit patterns do, with infinity and NaN on top.
+        let peak = f32::from_bits(
+            audio
+                .iter()
+                .fold(0, |peak, sample| peak.max(sample.abs().to_bits())),
+        );
+        let peak = if peak.is_finite() { peak } else { f32::NAN };
         self.calls.push(Recorded {
             call,
             shape,
             is_heard,
+            peak,
             samples,
         });
         Ok(self.calls.len() - 1)

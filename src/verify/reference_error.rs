@@ -1,83 +1,166 @@
 //! What speed has cost: the raw audio against that of the same decoder before a step that narrows it.
 
 use super::job::Job;
-use super::raw::{self, RawAudio};
-use super::subject::Reference;
-use crate::artifacts::Member;
+use super::raw::{self, RawAudio, Recorded};
+use super::{Pair, overflow};
 use crate::audio::distance::Distance;
 use crate::audio::finite;
+use crate::backend::{GraphSource, Runnable};
+use crate::passes::precision;
 use crate::progress;
 use crate::report::{Bound, Check, PrecisionError, Run};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-pub fn measure(job: &Job, reference: &Reference, raw: &RawAudio, run: &mut Run) -> Result<()> {
-    let (id, compared_with, remedy) = match reference.member {
-        Member::Exact => (
-            "tuning.error",
+const TUNING_CHECK: &str = "tuning.error";
+const PRECISION_CHECK: &str = "precision.error";
+
+pub struct Worst<'r> {
+    pub error_db: f64,
+    /// A call of the input that has this error.
+    pub call: &'r Recorded,
+}
+
+pub fn check(job: &Job, pair: &Pair, raw: &RawAudio, run: &mut Run) -> Result<()> {
+    let float32 = float32_of(pair).unwrap_or_else(|error| {
+        run.checks.push(Check::skipped(
+            PRECISION_CHECK,
+            format!("the decoder has no float32 form: {error:#}"),
+        ));
+        None
+    });
+    let references = [
+        (
+            TUNING_CHECK,
+            pair.exact.as_ref(),
+            pair.max_tuning_error_db,
             "with the exact tuning",
             "use --tuning exact",
         ),
-        _ => ("precision.error", "in float32", "use a wider --precision"),
-    };
-    log::info!("decoding {compared_with}, for comparison");
-    let (input, error_db) = worst_error(job, reference, raw)?;
-    if reference.member == Member::Float32 {
-        run.precision_error = Some(PrecisionError {
-            error_to_signal_db: finite(error_db),
-            simulated: !job.backend.runs_engines(),
-        });
-    }
-    if let Some(bound) = reference.bound_db {
-        let check = Check::new(id, error_db, Bound::AtMost(bound), "dB");
-        run.checks.push(check.on_failure(|| {
-            format!("on {input}, the audio is too far from that {compared_with}; {remedy}")
-        }));
+        (
+            PRECISION_CHECK,
+            float32.as_ref(),
+            pair.max_error_db,
+            "in float32",
+            "use --precision auto or a wider one, or accept it with --max-error",
+        ),
+    ];
+    for (id, reference, bound_db, compared_with, remedy) in references {
+        let Some(reference) = reference else { continue };
+        if let Some(reason) = &raw.randomness {
+            run.checks.push(Check::skipped(id, reason));
+            continue;
+        }
+        log::info!("decoding {compared_with}, for comparison");
+        let Some(Worst { error_db, call }) =
+            worst_error(job, reference, raw, &judged_calls(job, raw))?
+        else {
+            continue;
+        };
+        if id == PRECISION_CHECK {
+            let simulated = !job.backend.runs_engines();
+            run.precision_error = Some(PrecisionError {
+                error_to_signal_db: finite(error_db),
+                simulated,
+            });
+        }
+        run.checks.push(
+            Check::new(id, error_db, Bound::AtMost(bound_db), "dB").on_failure(|| {
+                let problem = if call.peak.is_nan() {
+                    "is not finite".into()
+                } else {
+                    format!("is too far from that {compared_with}")
+                };
+                let cause = overflow::first_out_of_range(job, &pair.noclip, &call.call)
+                    .map_or(String::new(), |cause| format!(": {cause}"));
+                format!(
+                    "on {}, the audio {problem}{cause}; {remedy}",
+                    input_name(call)
+                )
+            }),
+        );
     }
     Ok(())
 }
 
-/// Each input of the user's is measured whole and by itself, so that a loud one cannot hide another.
-/// The built-in cases are measured together, over about half a window.
-fn worst_error(job: &Job, reference: &Reference, raw: &RawAudio) -> Result<(String, f64)> {
-    let mut decoder = job.open_decoder(&reference.decoder, &raw.cases)?;
-    let (mut distances, mut built_in_latents): (BTreeMap<String, Distance>, _) =
-        (BTreeMap::new(), 0);
-    for (done, recorded) in raw
-        .calls
-        .iter()
-        .enumerate()
-        .filter(|(_, recorded)| recorded.is_heard)
-    {
-        let (call, case) = (&recorded.call, &recorded.call.case);
-        if !case.is_given && built_in_latents >= job.subject.codec.window / 2 {
-            continue;
+/// A graph that came narrow is compared with its own weights, computed in float32.
+fn float32_of(pair: &Pair) -> Result<Option<Runnable>> {
+    match (
+        &pair.float32,
+        &pair.exact.as_ref().unwrap_or(&pair.noclip).graph,
+    ) {
+        (None, Some(graph)) => {
+            let wide = precision::float32_form(&graph.load()?)?;
+            Ok(wide.map(|model| pair.noclip.with_graph(GraphSource::Memory(Box::new(model)))))
         }
-        progress::step("decoding for comparison", done, raw.calls.len());
-        built_in_latents += if case.is_given {
-            0
-        } else {
-            call.window.span.len()
-        };
-        let (wanted, found) = (
-            raw::run(call, &mut decoder)?.into_f32()?,
-            raw.audio(recorded)?,
-        );
-        let input = if case.is_given {
-            format!("{:?}", case.name)
-        } else {
-            "the built-in cases".into()
-        };
-        if wanted.len() != found.len() {
-            return Ok((input, f64::NAN));
-        }
-        distances.entry(input).or_default().add(wanted, found);
+        (stored, _) => Ok(stored.clone()),
     }
-    let severity = |error: f64| if error.is_nan() { f64::INFINITY } else { error };
-    let errors = distances
-        .into_iter()
-        .map(|(input, distance)| (input, distance.error_to_signal_db()));
-    Ok(errors
-        .max_by(|a, b| severity(a.1).total_cmp(&severity(b.1)))
-        .unwrap_or(("no input".into(), f64::NAN)))
+}
+
+/// The user's inputs whole, or else about half a window of the built-in cases; and whatever is not finite.
+pub fn judged_calls<'r>(job: &Job, raw: &'r RawAudio) -> Vec<&'r Recorded> {
+    let mut built_in_latents = 0;
+    let is_judged = |recorded: &&Recorded| {
+        let is_given = recorded.call.case.is_given;
+        let counts = job.material.counts_in_figures(recorded)
+            && (is_given || built_in_latents < job.subject.codec.window / 2);
+        if counts && !is_given {
+            built_in_latents += recorded.call.window.span.len();
+        }
+        counts || recorded.peak.is_nan()
+    };
+    raw.calls.iter().filter(is_judged).collect()
+}
+
+fn input_name(recorded: &Recorded) -> String {
+    let case = &recorded.call.case;
+    if case.is_given {
+        format!("{:?}", case.name)
+    } else {
+        "the built-in cases".into()
+    }
+}
+
+/// The distance between `raw` and what `other` makes of the same calls. Each input of the user's is
+/// measured by itself, so that a loud one cannot hide another.
+pub fn worst_error<'r>(
+    job: &Job,
+    other: &Runnable,
+    raw: &RawAudio,
+    calls: &[&'r Recorded],
+) -> Result<Option<Worst<'r>>> {
+    let mut decoder = job.open_decoder(other, &raw.cases)?;
+    let mut by_input: BTreeMap<String, (Distance, &Recorded)> = BTreeMap::new();
+    for (done, &call) in calls.iter().enumerate() {
+        progress::step("decoding for comparison", done, calls.len());
+        let (others, own) = (
+            raw::run(&call.call, &mut decoder)?.into_f32()?,
+            raw.audio(call)?,
+        );
+        if others.len() != own.len() || call.peak.is_nan() {
+            return Ok(Some(Worst {
+                error_db: f64::NAN,
+                call,
+            }));
+        }
+        let (distance, loudest) = by_input
+            .entry(input_name(call))
+            .or_insert((Distance::default(), call));
+        distance.add(others, own);
+        if call.peak > loudest.peak {
+            *loudest = call;
+        }
+    }
+    let severity = |worst: &Worst| {
+        if worst.error_db.is_nan() {
+            f64::INFINITY
+        } else {
+            worst.error_db
+        }
+    };
+    let errors = by_input.into_values().map(|(distance, call)| Worst {
+        error_db: distance.error_to_signal_db(),
+        call,
+    });
+    Ok(errors.max_by(|a, b| severity(a).total_cmp(&severity(b))))
 }

@@ -1,19 +1,24 @@
 //! The order of the checks, and the report's entry for one subject.
 
 use super::cases::{Case, Input};
-use super::codec_route::{self, Compared};
 use super::exactness::{Expectation, Tally};
 use super::job::Job;
+use super::limited_route::{self, Compared};
 use super::material::Source;
-use super::quantiser::{self, Forms};
+use super::quantiser::{self, Errors, Forms};
+use super::raw::RawAudio;
+use super::subject::Graphs;
 use super::suite::Route;
 use super::tail::{self, Tail};
-use super::{Material, Pair, Subject, diagnosis, encoder, reference_error};
+use super::{Material, Pair, Subject, diagnosis, encoder, noclip_route, reference_error};
 use crate::audio::quantise::Rounding;
 use crate::backend::Backend;
 use crate::backend::native::Native;
-use crate::onnx::{Model, Node};
+use crate::onnx::Model;
 use crate::passes::cut::{self, Splice};
+use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::precision::Precision;
+use crate::passes::precision::shares::{Shares, untrue_name};
 use crate::passes::record::{Mode, Record};
 use crate::report::{Check, Run, Trace};
 use anyhow::{Context, Result};
@@ -27,11 +32,6 @@ pub struct Verifier<'a> {
     pub excerpts: &'a Path,
 }
 
-struct Graphs {
-    limited: Model,
-    noclip: Model,
-}
-
 /// The limited graph, taken apart at its splice point.
 struct Cut<'g> {
     limited: &'g Model,
@@ -39,21 +39,9 @@ struct Cut<'g> {
     tail: Model,
 }
 
-impl Verifier<'_> {
+impl<'a> Verifier<'a> {
     pub fn run(&self, subject: &Subject, material: &Material) -> Result<Run> {
-        let (
-            &Self {
-                backend,
-                native,
-                excerpts,
-            },
-            &Subject {
-                params,
-                rounding,
-                codec,
-                ..
-            },
-        ) = (self, subject);
+        let backend = self.backend;
         log::info!("verifying {} with {}", subject.name, backend.name());
         material.check_usable(subject.encoder.is_some())?;
         let mut run = Run {
@@ -61,46 +49,31 @@ impl Verifier<'_> {
             backend: backend.name(),
             engines_executed: backend.runs_engines(),
             notes: material.notes.clone(),
-            limiter: params,
-            rounding,
-            codec,
+            limiter: subject.params,
+            rounding: subject.rounding,
+            codec: subject.codec,
             suite: format!("{:?}", material.selection.level).to_lowercase(),
             ..Run::default()
         };
         let graphs = subject
             .decoders
             .as_ref()
-            .map(Graphs::of)
+            .map(Pair::graphs)
             .transpose()?
             .flatten();
         let record = graphs
             .as_ref()
             .and_then(|graphs| Record::find(&graphs.limited.graph));
-        let bit_exact = !backend.runs_engines()
-            && record
-                .as_ref()
-                .is_some_and(|record| record.mode == Mode::Limiter);
-        let expectation = Expectation {
-            params,
-            rounding,
-            bit_exact,
-        };
-        let job = &Job {
-            subject,
-            material,
-            backend,
-            native,
-            excerpts,
-            expectation,
-        };
+        let is_our_limiter = record
+            .as_ref()
+            .is_some_and(|record| record.mode == Mode::Limiter);
+        let job = &self.job(subject, material, is_our_limiter && !backend.runs_engines());
         run.notes
             .extend(record.and_then(|record| diagnosis::disagreement(&record, subject)));
+        note_weights(subject, graphs.as_ref(), &mut run)?;
 
-        let mut cases = given_cases(material);
-        if let Some(model) = &subject.encoder {
-            cases.extend(encoder::encode(job, model, &mut run.checks)?);
-        }
-        if material.uses_random_latents(subject.encoder.is_some()) {
+        let cases = cases(job, &mut run.checks)?;
+        if subject.encoder.is_none() && !material.has_given() {
             run.notes.push(
                 "there is no encoder and no latent, so the decoders ran on seeded random latents"
                     .into(),
@@ -112,32 +85,78 @@ impl Verifier<'_> {
         run.notes.extend(backend.take_notes());
         Ok(run)
     }
+
+    pub(super) fn job<'j>(
+        &self,
+        subject: &'j Subject,
+        material: &'j Material,
+        bit_exact: bool,
+    ) -> Job<'j>
+    where
+        'a: 'j,
+    {
+        let expectation = Expectation {
+            params: subject.params,
+            rounding: subject.rounding,
+            bit_exact,
+        };
+        Job {
+            subject,
+            material,
+            backend: self.backend,
+            native: self.native,
+            excerpts: self.excerpts,
+            expectation,
+        }
+    }
 }
 
-impl Graphs {
-    fn of(pair: &Pair) -> Result<Option<Self>> {
-        let (Some(limited), Some(noclip)) = (&pair.limited.graph, &pair.noclip.graph) else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            limited: limited.load()?,
-            noclip: noclip.load()?,
-        }))
-    }
-
-    fn cut(&self, channels: usize) -> Result<Cut<'_>> {
-        let splice = Splice::find(&self.limited, &self.noclip)?;
-        Ok(Cut {
-            limited: &self.limited,
-            tail: cut::tail(&self.limited, &splice, channels)?,
+impl<'g> Cut<'g> {
+    fn of(graphs: Option<&'g Graphs>, channels: usize) -> Result<Self> {
+        let Graphs { limited, noclip } =
+            graphs.context("a plan without its graph has no tail to cut")?;
+        let splice = Splice::find(limited, noclip)?;
+        Ok(Self {
+            limited,
+            tail: cut::tail(limited, &splice, channels)?,
             splice,
         })
     }
 }
 
-/// The cases that need no encoder.
-fn given_cases(material: &Material) -> Vec<Case> {
-    let cases = material.on(Route::Codec).filter_map(|signal| {
+fn note_weights(subject: &Subject, graphs: Option<&Graphs>, run: &mut Run) -> Result<()> {
+    let encoder = subject
+        .encoder
+        .as_ref()
+        .and_then(|encoder| encoder.graph.as_ref());
+    let encoder = encoder.map(|graph| graph.load()).transpose()?;
+    // Auto leaves an encoder in float32, since no audio shows its error.
+    let encoder_name = subject.named_for.filter(|&named| named != Precision::Auto);
+    let halves = [
+        (
+            "decoder",
+            graphs.map(|graphs| &graphs.limited),
+            subject.named_for,
+        ),
+        ("encoder", encoder.as_ref(), encoder_name),
+    ];
+    for (half, model, named) in halves {
+        let Some(Model { graph, .. }) = model else {
+            continue;
+        };
+        run.weights.insert(half.into(), Shares::of(graph));
+        if let Some(problem) = named.and_then(|named| untrue_name(graph, named)) {
+            log::warn!("the {half} {problem}");
+            run.notes.push(format!("the {half} {problem}"));
+        }
+    }
+    run.weights.retain(|_, shares| !shares.is_empty());
+    Ok(())
+}
+
+/// The user's latents and inputs, and what the encoder makes of the signals.
+pub(super) fn cases(job: &Job, checks: &mut Vec<Check>) -> Result<Vec<Case>> {
+    let given = job.material.on(Route::Codec).filter_map(|signal| {
         let input = match &signal.source {
             Source::Latent(latent) => Input::Latent(latent.clone()),
             Source::Inputs(tensors) => Input::Tensors(tensors.clone()),
@@ -149,7 +168,14 @@ fn given_cases(material: &Material) -> Vec<Case> {
             is_given: true,
         })
     });
-    cases.collect()
+    let encoded = job
+        .subject
+        .encoder
+        .as_ref()
+        .map(|model| encoder::encode(job, model, checks));
+    Ok(given
+        .chain(encoded.transpose()?.unwrap_or_default())
+        .collect())
 }
 
 fn check_decoders(
@@ -159,62 +185,83 @@ fn check_decoders(
     cases: Vec<Case>,
     run: &mut Run,
 ) -> Result<()> {
-    let raw = codec_route::decode_raw(job, pair, cases, &mut run.checks)?;
-    run.checks
-        .extend(graphs.map(|graphs| unclipped(&graphs.noclip)));
+    let raw = noclip_route::run(job, pair, graphs, cases, &mut run.checks)?;
+    run.notes.extend(never_engaged(job, &raw));
     let channels = raw.channels().unwrap_or(job.subject.codec.channels);
-    let cut = graphs
-        .context("a plan without its graph has no tail to cut")
-        .and_then(|graphs| graphs.cut(channels));
-    let why_no_tail = match &cut {
-        Ok(_) => "the tail has no integer Cast, or no audio reached it".into(),
-        Err(error) => format!("the tail cannot be cut out: {error:#}"),
+    let cut = Cut::of(graphs, channels);
+    let why_no_figures = match (&cut, &raw.randomness) {
+        (Err(error), _) => format!("the tail cannot be cut out: {error:#}"),
+        (_, Some(reason)) => reason.clone(),
+        _ => "the tail has no integer Cast, or no audio reached it".into(),
     };
-    let (cut, open_tail) = (cut.ok(), |model| {
-        Tail::open(job, &pair.limited, model, channels)
-    });
+    let cut = cut.ok();
+    let open_tail = |model| Tail::open(job, &pair.limited, model, channels);
     let rounds = cut
         .as_ref()
         .filter(|cut| cut::with_rounding(&cut.tail, Rounding::Nearest).is_ok());
     let forms = rounds
         .map(|cut| Forms::open(|rounding| open_tail(cut::with_rounding(&cut.tail, rounding)?)));
-    let mut forms = forms.transpose()?;
+    let mut errors = Errors::new(forms.transpose()?);
 
     let Compared {
         mut tallies,
         first_inexact,
-    } = codec_route::compare_limited(job, pair, &raw, forms.as_mut(), &mut run.checks)?;
-    let cause = cut
-        .as_ref()
-        .zip(first_inexact)
+        takes_ceiling,
+    } = limited_route::run(job, pair, &raw, &mut errors, &mut run.checks)?;
+    let probed = cut.as_ref().zip(first_inexact);
+    let cause = probed
         .map(|(cut, call)| diagnosis::probe(job, pair, cut.limited, &cut.splice, &call, &raw));
     match cut {
-        Some(cut) => tallies.extend(tail::run(job, open_tail(cut.tail)?)?),
+        Some(cut) => {
+            let takes_ceiling = takes_ceiling
+                || cut
+                    .limited
+                    .graph
+                    .input
+                    .iter()
+                    .any(|input| input.name() == CEILING_INPUT);
+            tallies.extend(tail::run(
+                job,
+                open_tail(cut.tail)?,
+                takes_ceiling,
+                &mut run.checks,
+            )?);
+        }
         None => run
             .checks
-            .push(Check::skipped("tail.exact-host", &why_no_tail)),
+            .push(Check::skipped("tail.exact-host", &why_no_figures)),
     }
     for tally in &tallies {
-        run.checks.extend(diagnosis::explained(
-            job,
-            pair,
-            tally,
-            cause.as_deref().filter(|_| tally.route == Route::Codec),
-        ));
+        let cause = cause.as_deref().filter(|_| tally.route == Route::Codec);
+        run.checks.extend(diagnosis::explained(job, tally, cause));
         run.cases.extend(tally.cases.iter().cloned());
     }
-    if tallies.is_empty() {
-        // Checks on each decoder alone must not pass for a comparison.
-        run.checks.retain(Check::failed);
-    }
+    let has_compared = !tallies.is_empty();
     run.trace = most_telling_trace(tallies);
 
-    run.quantiser = forms.as_ref().and_then(Forms::figures);
+    (run.quantiser, run.emitted_error) = (errors.figures(), errors.emitted());
     run.checks
-        .push(quantiser::check(run.quantiser.as_ref(), &why_no_tail));
-    run.study = quantiser::study(forms.as_mut(), &job.subject.params)?;
-    let mut references = pair.references.iter().filter(|_| !raw.calls.is_empty());
-    references.try_for_each(|reference| reference_error::measure(job, reference, &raw, run))
+        .push(quantiser::check(run.quantiser.as_ref(), &why_no_figures));
+    run.study = quantiser::study(errors.forms.as_mut(), &job.subject.params)?;
+    if !raw.calls.is_empty() {
+        reference_error::check(job, pair, &raw, run)?;
+    }
+    if !has_compared {
+        // Checks on each decoder alone must not pass for a comparison.
+        run.checks.retain(|check| !check.passed());
+    }
+    Ok(())
+}
+
+/// The built-in cases prove the limiter all the same, but the user may expect their own input to.
+fn never_engaged(job: &Job, raw: &RawAudio) -> Option<String> {
+    let given = raw
+        .calls
+        .iter()
+        .filter(|recorded| recorded.call.case.is_given);
+    let peak = given.map(|recorded| recorded.peak).reduce(f32::max)?;
+    (peak <= job.subject.params.ceiling.linear())
+        .then(|| format!("your own input peaks at {peak:.4}, so the limiter never engaged on it; --gain-db makes audio files louder"))
 }
 
 /// A failure tells most, and after that the decoder's own audio.
@@ -224,15 +271,4 @@ fn most_telling_trace(tallies: Vec<Tally>) -> Option<Trace> {
         Some(((failed, tally.route == Route::Codec), trace))
     });
     traces.max_by_key(|(rank, _)| *rank).map(|(_, trace)| trace)
-}
-
-/// With the hard clip left in both graphs, the limiter would be exact on audio that is already spoilt.
-fn unclipped(noclip: &Model) -> Check {
-    let clip = cut::hard_clip(noclip);
-    Check::none("noclip.unclipped", clip.iter().count(), "hard clips").on_failure(|| {
-        format!(
-            "the raw audio still comes from {}",
-            clip.map(Node::label).unwrap_or_default()
-        )
-    })
 }

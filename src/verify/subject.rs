@@ -1,15 +1,21 @@
 //! What is verified, and what it is held to. Nothing that a graph says of itself changes the latter.
 
-use crate::artifacts::recipe::Recipe;
+use crate::artifacts::manifest::HeldTo;
+use crate::artifacts::recipe::{Recipe, USUAL_ERROR_BOUND_DB, USUAL_TUNING_BOUND_DB};
 use crate::artifacts::{Codec, Member, Names};
 use crate::audio::quantise::Rounding;
 use crate::backend::Runnable;
 use crate::inspect::contract::Contract;
 use crate::limiter::LimiterParams;
+use crate::onnx::Model;
+use crate::passes::precision::Precision;
+use anyhow::Result;
 use std::collections::BTreeMap;
 
 pub struct Subject {
     pub name: String,
+    /// The precision that its files are named for, if they are.
+    pub named_for: Option<Precision>,
     pub decoders: Option<Pair>,
     pub encoder: Option<Runnable>,
     pub params: LimiterParams,
@@ -22,40 +28,44 @@ impl Subject {
     pub fn of_recipe(
         names: &Names,
         recipe: &Recipe,
-        params: LimiterParams,
-        rounding: Rounding,
+        held: &HeldTo,
         mut models: BTreeMap<Member, Runnable>,
     ) -> Self {
-        let bounds = [
-            (Member::Exact, Some(recipe.tuning_bound_db())),
-            (Member::Float32, None),
-        ];
-        let reference = |(member, bound_db)| {
-            Some(Reference {
-                member,
-                decoder: models.remove(&member)?,
-                bound_db,
-            })
-        };
-        let references = bounds.into_iter().filter_map(reference).collect();
-        let (twins, contract) = (
-            models
-                .remove(&Member::Limited)
-                .zip(models.remove(&Member::Noclip)),
-            recipe.decoder.contract.clone(),
-        );
+        let twins = models
+            .remove(&Member::Limited)
+            .zip(models.remove(&Member::Noclip));
+        let decoders = twins.map(|(limited, noclip)| Pair {
+            limited,
+            noclip,
+            exact: models.remove(&Member::Exact),
+            float32: models.remove(&Member::Float32),
+            max_tuning_error_db: recipe.tuning_bound_db(),
+            max_error_db: held
+                .max_error_db
+                .unwrap_or(recipe.error_bound_db(names.precision)),
+            contract: recipe.decoder.contract.clone(),
+        });
         Self {
             name: names.to_string(),
-            decoders: twins.map(|(limited, noclip)| Pair {
-                limited,
-                noclip,
-                references,
-                contract,
-            }),
+            named_for: Some(names.precision),
+            decoders,
             encoder: models.remove(&Member::Encoder),
-            params,
-            rounding,
+            params: held.limiter,
+            rounding: held.rounding,
             codec: recipe.codec,
+        }
+    }
+
+    /// Decoders that no recipe describes, held to the defaults.
+    pub fn of_pair(name: String, pair: Pair) -> Self {
+        Self {
+            name,
+            named_for: None,
+            decoders: Some(pair),
+            encoder: None,
+            params: LimiterParams::default(),
+            rounding: Rounding::Nearest,
+            codec: Codec::default(),
         }
     }
 }
@@ -63,16 +73,41 @@ impl Subject {
 pub struct Pair {
     pub limited: Runnable,
     pub noclip: Runnable,
-    pub references: Vec<Reference>,
-    /// Empty unless the pair comes from a recipe.
+    /// The noclip decoder before the fast tuning.
+    pub exact: Option<Runnable>,
+    /// The noclip decoder before its precision was lowered.
+    pub float32: Option<Runnable>,
+    pub max_tuning_error_db: f64,
+    pub max_error_db: f64,
     pub contract: Contract,
 }
 
-/// The noclip decoder as it was before a step that trades accuracy for speed.
-pub struct Reference {
-    /// `Exact` or `Float32`.
-    pub member: Member,
-    pub decoder: Runnable,
-    /// The most error that the step may add.
-    pub bound_db: Option<f64>,
+impl Pair {
+    pub fn new(limited: Runnable, noclip: Runnable) -> Self {
+        Self {
+            limited,
+            noclip,
+            exact: None,
+            float32: None,
+            max_tuning_error_db: USUAL_TUNING_BOUND_DB,
+            max_error_db: USUAL_ERROR_BOUND_DB,
+            contract: Contract::default(),
+        }
+    }
+
+    /// None where a plan has come without its graph.
+    pub(super) fn graphs(&self) -> Result<Option<Graphs>> {
+        let (Some(limited), Some(noclip)) = (&self.limited.graph, &self.noclip.graph) else {
+            return Ok(None);
+        };
+        Ok(Some(Graphs {
+            limited: limited.load()?,
+            noclip: noclip.load()?,
+        }))
+    }
+}
+
+pub struct Graphs {
+    pub limited: Model,
+    pub noclip: Model,
 }

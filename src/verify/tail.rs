@@ -2,14 +2,17 @@
 //!
 //! An impulse on a block edge never survives an autoencoder, so only this route can place one.
 
-use super::exactness::{Observed, Tally};
+use super::exactness::{Observed, Tally, check_id};
 use super::job::Job;
 use super::suite::Route;
+use super::{ceilings, edges};
 use crate::artifacts::{Codec, MOST_LATENTS};
 use crate::backend::{Runnable, Sizing, Tensor};
 use crate::codec::{Lane, Session};
+use crate::limiter::LimiterParams;
 use crate::onnx::Model;
 use crate::passes::cut::TAIL_INPUT;
+use crate::report::Check;
 use anyhow::{Result, ensure};
 
 /// A cut tail, ready to run.
@@ -111,7 +114,13 @@ impl Tail {
     }
 }
 
-pub fn run(job: &Job, mut tail: Tail) -> Result<Vec<Tally>> {
+/// `takes_ceiling` is said of the whole decoder, since a tail that ignores the input has lost it.
+pub fn run(
+    job: &Job,
+    mut tail: Tail,
+    takes_ceiling: bool,
+    checks: &mut Vec<Check>,
+) -> Result<Vec<Tally>> {
     log::info!("running the suite through the tail");
     let (codec, channels) = (
         Codec {
@@ -158,6 +167,66 @@ pub fn run(job: &Job, mut tail: Tail) -> Result<Vec<Tally>> {
             }
         }
     }
+    let held = job.subject.params;
+    for tally in &mut tallies {
+        let left_out = run_edges(job, &mut tail, &held, tally);
+        checks.extend(
+            left_out.map(|reason| {
+                Check::skipped(check_id("tail", "every-case", tally.profile), reason)
+            }),
+        );
+        if takes_ceiling && edges::CASES.iter().any(|case| job.material.selects(case)) {
+            checks.push(ceilings::check(
+                job,
+                Route::Tail,
+                tally.profile,
+                |ceiling, tally| {
+                    let mut params = held;
+                    (params.ceiling, tail.session.ceiling) = (ceiling, ceiling);
+                    run_edges(job, &mut tail, &params, tally);
+                    Ok(())
+                },
+            )?);
+            tail.session.ceiling = held.ceiling;
+        }
+    }
     tallies.retain(|tally| !tally.cases.is_empty());
     Ok(tallies)
+}
+
+/// Says so if the tail refuses a length. It may: the codec route shows those that it must take.
+fn run_edges(
+    job: &Job,
+    tail: &mut Tail,
+    params: &LimiterParams,
+    tally: &mut Tally,
+) -> Option<String> {
+    let (channels, mut left_out) = (tail.channels, None);
+    for case in edges::CASES
+        .into_iter()
+        .filter(|case| job.material.selects(case))
+    {
+        for raw in edges::calls(case, params, channels) {
+            match tail
+                .admits(tally.profile, &raw)
+                .then(|| tail.run(tally.profile, &raw))
+            {
+                Some(Ok(pcm)) => drop(tally.add(&Observed {
+                    case,
+                    first_frame: 0,
+                    channels,
+                    raw: &raw,
+                    pcm: &pcm,
+                })),
+                Some(Err(error)) => {
+                    left_out = Some(format!(
+                        "the tail does not run on {} frames ({case}): {error:#}",
+                        raw.len() / channels
+                    ))
+                }
+                None => {}
+            }
+        }
+    }
+    left_out
 }

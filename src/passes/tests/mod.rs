@@ -1,4 +1,6 @@
 mod attention;
+mod buildable;
+mod clamps;
 mod float_outputs;
 mod graft;
 mod precision;

@@ -183,7 +183,7 @@ fn the_rest_of_same_s_fp8_narrows_and_its_layers_stay_fusable() {
         stand_in("unfolded/same-s/dec_fp8"),
         stand_in("unfolded/same-s/dec_fp8"),
     );
-    assert!(precision::narrow_layers(&mut model, DataType::BF16, &|_| true).unwrap());
+    assert!(precision::narrow_layers(&mut model, DataType::BF16, &|_| true, &[]).unwrap());
     let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
     let layers = model
         .graph

@@ -1,10 +1,10 @@
-use super::exactness::{Expectation, Observed, Tally};
-use super::*;
 use crate::artifacts::Codec;
 use crate::audio::quantise::{self, Rounding};
 use crate::limiter::LimiterParams;
 use crate::limiter::host::Limiter;
 use crate::testing::*;
+use crate::verify::exactness::{Expectation, Observed, Tally};
+use crate::verify::{Route, quantiser, signals, suite};
 
 fn failures(bit_exact: bool, spoil: impl Fn(&mut [i32])) -> Vec<String> {
     let (params, raw) = (LimiterParams::default(), crate::audio::gaussian(20_000, 1));
@@ -63,23 +63,6 @@ fn one_lsb_in_one_sample_fails_on_the_cpu_and_only_one_percent_passes_elsewhere(
         failures(false, toward_zero)[0],
         "codec.exact-host.profile-1 at frame 44100"
     );
-}
-
-#[test]
-fn an_engine_that_computes_something_else_than_its_graph_fails() {
-    let vector = |name| binding(name, crate::onnx::DataType::F32, &[100]);
-    let applying = |op_type| {
-        run(
-            &model(17, vec![vector("x")], vector("y"), |patch| {
-                patch.op(op_type, &["x"])
-            }),
-            [("x", noise(&[100], 1))],
-        )
-    };
-    let fails = |op_type| {
-        behaviour::against_graph("id".into(), &applying("Identity"), &applying(op_type)).failed()
-    };
-    assert_eq!(["Identity", "Tanh", "Sqrt"].map(fails), [false, true, true]);
 }
 
 #[test]

@@ -1,23 +1,18 @@
-//! Sets a graph's precision in the graph itself, since a strongly typed engine has no other say.
+//! Takes a float32 graph to 16 bits.
 //!
-//! Layers with weights run in 16 bits, and so do the simple operators that only their results reach.
-//! Everything else stays float32, which covers every Softmax and what follows it, the rotary chain,
-//! the input scaling and the PCM tail. Tanh norms, squares and the limiter are held there by rule.
+//! Layers with weights run in 16 bits, and so do the simple operators that only their results
+//! reach. Everything else stays float32, which covers every Softmax and what follows it, the rotary
+//! chain, the input scaling and the PCM tail. Tanh norms, squares and the limiter are held there by
+//! rule.
 
-use super::opset;
-use super::tail::{self, Ending, PcmTail};
-use crate::audio::quantise::FULL_SCALE;
-use crate::onnx::{
-    Attribute, DataType, Graph, Index, Model, Node, Patch, TensorProto, Types, ValueInfo,
-};
-use anyhow::{Result, bail, ensure};
+use crate::onnx::{DataType, Index, Model, Node, Patch, TensorProto, Types};
+use crate::passes::opset;
+use anyhow::Result;
 use half::f16;
-use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 
 /// Operators that take float16 and bfloat16 at every supported opset.
-const FOLLOWERS: [&str; 17] = [
+pub const FOLLOWERS: [&str; 17] = [
     "Add",
     "Sub",
     "Mul",
@@ -36,145 +31,9 @@ const FOLLOWERS: [&str; 17] = [
     "Gather",
     "Identity",
 ];
-/// Convolutions take bfloat16 from this opset on.
+const RECURRENT: [&str; 3] = ["LSTM", "GRU", "RNN"];
+/// Convolutions and recurrent layers take bfloat16 from this opset on.
 const BF16_CONV_OPSET: i64 = 22;
-
-/// The type that a graph's layers compute in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Precision {
-    /// Float32.
-    Fp32,
-    /// Float16, with the delicate parts in float32.
-    Fp16,
-    /// Bfloat16, with the delicate parts in float32.
-    Bf16,
-    /// A published graph with 8-bit layers. No graph is converted to it.
-    Fp8,
-}
-
-impl Precision {
-    pub(crate) const ALL: [Self; 4] = [Self::Fp32, Self::Fp16, Self::Bf16, Self::Fp8];
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-pub fn apply(model: &mut Model, precision: Precision) -> Result<()> {
-    opset::require_supported(model)?;
-    let narrow_type = match precision {
-        Precision::Fp32 => return widen(model),
-        Precision::Fp16 => DataType::F16,
-        Precision::Bf16 => DataType::BF16,
-        Precision::Fp8 => {
-            bail!(
-                "fp8 needs calibrated activation scales, so it takes a published Q/DQ graph and is not converted to"
-            )
-        }
-    };
-    widen(model)?;
-    ensure!(
-        narrow_layers(model, narrow_type, &|_| true)?,
-        "the graph has no MatMul, Gemm or Conv with constant weights that can be {narrow_type}"
-    );
-    Ok(())
-}
-
-/// Whether any stored tensor is 16-bit.
-pub fn has_narrow_weights(graph: &Graph) -> bool {
-    graph
-        .initializer
-        .iter()
-        .any(|tensor| is_narrow(tensor.element_type()))
-}
-
-/// Makes every 16-bit tensor, Cast and binding float32.
-fn widen(model: &mut Model) -> Result<()> {
-    let mut patch = Patch::new(model, "precision/");
-    restore_full_scale(&model.graph, &mut patch);
-    for tensor in model
-        .tensors_mut()
-        .into_iter()
-        .filter(|tensor| is_narrow(tensor.element_type()))
-    {
-        *tensor = TensorProto {
-            name: tensor.name.clone(),
-            ..TensorProto::from_floats(DataType::F32, &tensor.dims, &tensor.values()?)?
-        };
-    }
-    widen_graph(&mut model.graph);
-    for function in &mut model.header.functions {
-        widen_types(&mut function.value_info, &mut function.node);
-    }
-    patch.outputs.clone_from(&model.graph.output);
-    patch.apply(model).map(drop)
-}
-
-fn is_narrow(data_type: DataType) -> bool {
-    matches!(data_type, DataType::F16 | DataType::BF16)
-}
-
-fn widen_graph(graph: &mut Graph) {
-    widen_types(
-        graph
-            .input
-            .iter_mut()
-            .chain(&mut graph.output)
-            .chain(&mut graph.value_info),
-        &mut graph.node,
-    );
-}
-
-fn widen_types<'a>(declared: impl IntoIterator<Item = &'a mut ValueInfo>, nodes: &mut [Node]) {
-    for info in declared
-        .into_iter()
-        .filter(|info| info.element_type().is_some_and(is_narrow))
-    {
-        info.set_element_type(DataType::F32);
-    }
-    for node in nodes {
-        let names_narrow_type = |attribute: &&mut Attribute| {
-            matches!(attribute.name(), "to" | "dtype" | "output_dtype")
-                && is_narrow(DataType(attribute.i() as i32))
-        };
-        for attribute in node.attribute.iter_mut().filter(names_narrow_type) {
-            attribute.i = Some(DataType::F32.0.into());
-        }
-        node.subgraphs_mut().for_each(widen_graph);
-    }
-}
-
-/// In a float16 tail 32767 has become 32768, and widening alone would leave it so.
-fn restore_full_scale(graph: &Graph, patch: &mut Patch) {
-    let index = Index::new(graph);
-    for output in &graph.output {
-        let Ok(Ending::Pcm(
-            tail @ PcmTail {
-                is_float32: false, ..
-            },
-        )) = tail::find(&index, output)
-        else {
-            continue;
-        };
-        for node in std::iter::once(tail.scale).chain(tail.bound) {
-            let exact =
-                |input: &String| match index.constant(input).and_then(|constant| constant.scalar())
-                {
-                    Some(value) => patch.scalar("full_scale", FULL_SCALE.copysign(value as f32)),
-                    None => input.clone(),
-                };
-            let input = node.input.iter().map(exact).collect();
-            patch.nodes.push(Node {
-                input,
-                ..node.clone()
-            });
-        }
-    }
-}
 
 struct Narrowing<'a> {
     index: Index<'a>,
@@ -182,6 +41,8 @@ struct Narrowing<'a> {
     patch: Patch,
     narrow_type: DataType,
     is_chosen: &'a dyn Fn(&Node) -> bool,
+    /// The tensors whose nodes must stay float32.
+    stays_wide: HashSet<&'a str>,
     /// The tensors that are now 16-bit.
     narrowed: HashSet<&'a str>,
     /// The limiter, and everything after it.
@@ -190,25 +51,63 @@ struct Narrowing<'a> {
     twins: HashMap<&'a str, String>,
 }
 
-/// Narrows the chosen float32 layers and what follows from them. False if there is none.
+/// A node that a conversion to float16 narrows.
+pub struct Candidate {
+    pub label: String,
+    pub output: String,
+    /// The float tensors that it computes from or writes.
+    pub tensors: Vec<String>,
+    /// The number of its weights, and None for an operator that only follows a layer.
+    pub weights: Option<u64>,
+}
+
+pub fn candidates(model: &Model) -> Vec<Candidate> {
+    let mut pass = Narrowing::new(model, DataType::F16, &|_| true, &[]);
+    let mut found = Vec::new();
+    for node in &model.graph.node {
+        if pass.runs_narrow(node) {
+            let floats = node
+                .input
+                .iter()
+                .chain(&node.output)
+                .filter(|name| pass.types.of(name) == Some(DataType::F32));
+            let sizes = node
+                .input
+                .iter()
+                .filter_map(|name| pass.index.constant(name)?.element_count());
+            found.push(Candidate {
+                label: node.label(),
+                output: first_output(node).into(),
+                tensors: floats.cloned().collect(),
+                weights: pass.has_weights(node).then(|| sizes.sum()),
+            });
+            pass.narrowed.extend(
+                node.outputs()
+                    .filter(|output| !pass.is_read_by_name(output))
+                    .collect::<Vec<_>>(),
+            );
+        }
+    }
+    found
+}
+
+/// A recurrent layer may leave its first place empty.
+fn first_output(node: &Node) -> &str {
+    node.outputs().next().unwrap_or_default()
+}
+
+/// Narrows the chosen float32 layers and what follows from them, except the nodes that write
+/// `stays_wide`. False if there is none.
 pub fn narrow_layers(
     model: &mut Model,
     narrow_type: DataType,
     is_chosen: &dyn Fn(&Node) -> bool,
+    stays_wide: &[String],
 ) -> Result<bool> {
     if narrow_type == DataType::BF16 {
         allow_bfloat16_convolutions(model);
     }
-    let mut pass = Narrowing {
-        index: Index::new(&model.graph),
-        types: Types::infer(&model.graph),
-        patch: Patch::new(model, "precision/"),
-        narrow_type,
-        is_chosen,
-        narrowed: HashSet::new(),
-        protected: HashSet::new(),
-        twins: HashMap::new(),
-    };
+    let mut pass = Narrowing::new(model, narrow_type, is_chosen, stays_wide);
     model
         .graph
         .node
@@ -224,7 +123,7 @@ fn allow_bfloat16_convolutions(model: &mut Model) {
         .graph
         .node
         .iter()
-        .any(|node| node.is("Conv") && !node.is_in_limiter())
+        .any(|node| (node.is("Conv") || is_recurrent(node)) && !node.is_in_limiter())
     {
         let mut raised = model.clone();
         match opset::raise(&mut raised, BF16_CONV_OPSET) {
@@ -238,7 +137,37 @@ fn allow_bfloat16_convolutions(model: &mut Model) {
     }
 }
 
+fn is_recurrent(node: &Node) -> bool {
+    RECURRENT.contains(&node.standard_op())
+}
+
 impl<'a> Narrowing<'a> {
+    fn new(
+        model: &'a Model,
+        narrow_type: DataType,
+        is_chosen: &'a dyn Fn(&Node) -> bool,
+        stays_wide: &'a [String],
+    ) -> Self {
+        let mut pass = Self {
+            index: Index::new(&model.graph),
+            types: Types::infer(&model.graph),
+            patch: Patch::new(model, "precision/"),
+            narrow_type,
+            is_chosen,
+            stays_wide: stays_wide.iter().map(String::as_str).collect(),
+            narrowed: HashSet::new(),
+            protected: HashSet::new(),
+            twins: HashMap::new(),
+        };
+        // TensorRT-RTX fails to build a float32 recurrent layer whose input was 16-bit on its way.
+        let recurrent = model.graph.node.iter().filter(|node| is_recurrent(node));
+        let wide: Vec<&Node> = recurrent.filter(|node| !pass.runs_narrow(node)).collect();
+        let before = pass
+            .index
+            .upstream(wide.iter().flat_map(|node| node.reads()), |_| false);
+        pass.stays_wide.extend(before);
+        pass
+    }
     fn visit(&mut self, node: &'a Node) -> Result<()> {
         let narrow = self.runs_narrow(node);
         if narrow && self.is_quantised_layer(node) {
@@ -261,7 +190,7 @@ impl<'a> Narrowing<'a> {
             .output
             .iter()
             .zip(&mut edited.output)
-            .filter(|_| narrow)
+            .filter(|(output, _)| narrow && !output.is_empty())
         {
             if self.is_read_by_name(output) {
                 *new_output = self.patch.fresh("narrow");
@@ -315,9 +244,15 @@ impl<'a> Narrowing<'a> {
     }
 
     fn has_weights(&self, node: &Node) -> bool {
+        let has_both_types =
+            self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET;
         let can_be_narrow = match node.standard_op() {
             "MatMul" | "Gemm" => true,
-            "Conv" => self.narrow_type == DataType::F16 || self.patch.opset >= BF16_CONV_OPSET,
+            "Conv" => has_both_types,
+            // TensorRT-RTX cannot parse it in bfloat16.
+            "GRU" => return self.narrow_type == DataType::F16,
+            // Exporters compute its weights from slices, and it has no other use.
+            _ if is_recurrent(node) => return has_both_types,
             // TensorRT-RTX has no bfloat16 kernel for it.
             "ConvTranspose" => self.narrow_type == DataType::F16,
             _ => false,
@@ -338,6 +273,9 @@ impl<'a> Narrowing<'a> {
                 .any(|input| self.protected.contains(input.as_str()))
         {
             self.protected.extend(node.outputs());
+            return false;
+        }
+        if self.stays_wide.contains(first_output(node)) {
             return false;
         }
         // An input of unknown type cannot be given the Cast that it may need.

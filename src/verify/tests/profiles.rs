@@ -1,17 +1,16 @@
 //! The checks that only engines get, against a back end that runs graphs as if they had profiles.
 
-use super::{Material, Pair, Selection, Subject, Verifier};
+use super::with_status;
 use crate::artifacts::{Codec, Kind};
-use crate::audio::quantise::Rounding;
 use crate::backend::native::Native;
 use crate::backend::profile::Profile;
 use crate::backend::tensorrt::{BuildOptions, Targets};
 use crate::backend::{Backend, Binding, Cpu, Runnable, Runner, Sizing, Tensor, Tensors};
-use crate::limiter::LimiterParams;
 use crate::passes::graft;
 use crate::pipeline::demo;
 use crate::report::{Run, Status};
 use crate::testing::*;
+use crate::verify::{Material, Pair, Selection, Subject, Verifier};
 use anyhow::{Result, ensure};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -142,17 +141,9 @@ fn verified(fault: Fault, profile: Option<usize>) -> (Run, Vec<(BuildOptions, us
         runnable(model)
     });
     let subject = Subject {
-        name: "demo".into(),
-        decoders: Some(Pair {
-            limited,
-            noclip,
-            references: Vec::new(),
-            contract: Default::default(),
-        }),
         encoder: Some(runnable(demo::model(Kind::Enc, &codec).unwrap())),
-        params: LimiterParams::default(),
-        rounding: Rounding::Nearest,
         codec,
+        ..Subject::of_pair("demo".into(), Pair::new(limited, noclip))
     };
     let material = Material::load(
         &Selection {
@@ -178,14 +169,6 @@ fn verified(fault: Fault, profile: Option<usize>) -> (Run, Vec<(BuildOptions, us
     }
     .run(&subject, &material);
     (run.unwrap(), backend.opened.take())
-}
-
-fn with_status(run: &Run, status: Status) -> Vec<&str> {
-    run.checks
-        .iter()
-        .filter(|check| check.status == status)
-        .map(|check| check.id.as_str())
-        .collect()
 }
 
 fn spoil_pcm_in_profile_1(profile: usize, output: &mut Tensor) {

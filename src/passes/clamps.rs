@@ -1,0 +1,124 @@
+//! Rewrites the clamps at the end of a decoder as Clip, however the export spells them.
+//!
+//! PyTorch's unoptimised dynamo export writes `clamp` as Max and then Min, and gives each constant
+//! its type with a CastLike that also reads the audio.
+
+use crate::onnx::{Index, Model, Node, Patch, Types};
+use anyhow::Result;
+
+/// What may stand between a clamp and the output.
+const TAIL_OPERATORS: [&str; 11] = [
+    "Identity",
+    "Cast",
+    "Transpose",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "Mul",
+    "Clip",
+    "Max",
+    "Min",
+];
+
+struct Speller<'a> {
+    index: Index<'a>,
+    types: Types,
+    patch: Patch,
+}
+
+/// Looks no further up from `output` than a PCM tail reaches.
+pub fn respell(model: &mut Model, output: &str) -> Result<()> {
+    let mut speller = Speller {
+        index: Index::new(&model.graph),
+        types: Types::infer(&model.graph),
+        patch: Patch::new(model, "clamp/"),
+    };
+    let mut tensor = output;
+    while let Some(node) = speller
+        .index
+        .producer(tensor)
+        .filter(|node| TAIL_OPERATORS.contains(&node.standard_op()))
+    {
+        node.input
+            .iter()
+            .for_each(|input| speller.plain_cast(input));
+        let Some(audio) = speller.fuse(node).or_else(|| speller.audio_input(node)) else {
+            break;
+        };
+        tensor = audio;
+    }
+    let Speller { patch, .. } = speller;
+    if !patch.nodes.is_empty() {
+        patch.apply(model)?;
+    }
+    Ok(())
+}
+
+impl<'a> Speller<'a> {
+    fn scalar(&self, name: &str) -> Option<f64> {
+        self.index
+            .constant(self.index.source_through(name, &["CastLike"]))?
+            .scalar()
+    }
+
+    /// For an operator on two tensors, the one that is not a scalar constant.
+    fn audio_input(&self, node: &'a Node) -> Option<&'a str> {
+        match node.standard_op() {
+            "Mul" | "Max" | "Min" => Some(self.audio_and_scalar(node)?.0),
+            _ => Some(node.input_at(0)),
+        }
+    }
+
+    fn audio_and_scalar(&self, node: &'a Node) -> Option<(&'a str, &'a str)> {
+        let [first, second] = &node.input[..] else {
+            return None;
+        };
+        let orders = [(first.as_str(), second.as_str()), (second, first)];
+        orders
+            .into_iter()
+            .find(|(_, scalar)| self.scalar(scalar).is_some())
+    }
+
+    /// Turns a CastLike of a scalar constant into a Cast.
+    fn plain_cast(&mut self, name: &str) {
+        let is_done = self
+            .patch
+            .nodes
+            .iter()
+            .any(|node| node.output_at(0) == name);
+        let cast_like = self
+            .index
+            .producer(name)
+            .filter(|node| node.is("CastLike") && !is_done);
+        if let (Some(node), Some(data_type), Some(_)) =
+            (cast_like, self.types.of(name), self.scalar(name))
+        {
+            let cast = self.patch.cast(node.input_at(0), data_type);
+            self.patch.bind(&cast, name);
+        }
+    }
+
+    /// Turns `last` and its counterpart before it into one Clip, and returns that one's audio.
+    fn fuse(&mut self, last: &'a Node) -> Option<&'a str> {
+        let (between, last_bound) = self.audio_and_scalar(last)?;
+        let first = self.index.producer(between)?;
+        let (audio, first_bound) = self.audio_and_scalar(first)?;
+        let (low, high) = match (first.standard_op(), last.standard_op()) {
+            ("Max", "Min") => (first_bound, last_bound),
+            ("Min", "Max") => (last_bound, first_bound),
+            _ => return None,
+        };
+        (self.scalar(low)? <= self.scalar(high)?).then_some(())?;
+        self.plain_cast(first_bound);
+        // Clip takes scalars, where Max and Min also take a list of one.
+        let [low, high] = [low, high].map(|bound| self.patch.op_ints("Reshape", bound, &[&[]]));
+        self.patch.nodes.push(Node::new(
+            "Clip",
+            last.display_name(),
+            &[audio, &low, &high],
+            &[last.output_at(0)],
+        ));
+        Some(audio)
+    }
+}

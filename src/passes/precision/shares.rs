@@ -1,0 +1,144 @@
+//! The share of a graph's weights that is stored in each type.
+
+use super::Precision;
+use crate::onnx::{DataType, Graph, Index, constant_value};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// By the type's name. They add up to 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shares(BTreeMap<String, f64>);
+
+struct Stored<'g> {
+    name: &'g str,
+    data_type: DataType,
+    count: u64,
+}
+
+/// Shapes and indices are integers, and the limiter's constants are not the model's.
+fn weights(graph: &Graph) -> Vec<Stored<'_>> {
+    let mut all = Vec::new();
+    for graph in graph.nested() {
+        let initializers = graph
+            .initializer
+            .iter()
+            .map(|tensor| (tensor.name(), tensor.element_type(), tensor.element_count()));
+        let constants = graph
+            .node
+            .iter()
+            .filter(|node| node.is("Constant"))
+            .filter_map(|node| {
+                let tensor = constant_value(node)?;
+                Some((
+                    node.output_at(0),
+                    tensor.element_type(),
+                    tensor.element_count(),
+                ))
+            });
+        all.extend(
+            initializers
+                .chain(constants)
+                .map(|(name, data_type, count)| Stored {
+                    name,
+                    data_type,
+                    count: count.unwrap_or(0),
+                }),
+        );
+    }
+    let holds_weights = |data_type: DataType| {
+        data_type.is_float()
+            || data_type.is_fp8()
+            || [DataType::I8, DataType::U8].contains(&data_type)
+    };
+    all.retain(|tensor| {
+        holds_weights(tensor.data_type) && tensor.count > 1 && !tensor.name.starts_with("lim/")
+    });
+    all
+}
+
+impl Shares {
+    pub fn of(graph: &Graph) -> Self {
+        let (weights, mut counts) = (weights(graph), BTreeMap::new());
+        let total: u64 = weights.iter().map(|tensor| tensor.count).sum();
+        for tensor in weights {
+            *counts.entry(tensor.data_type.to_string()).or_insert(0) += tensor.count;
+        }
+        Self(
+            counts
+                .into_iter()
+                .map(|(name, count)| (name, count as f64 / total as f64))
+                .collect(),
+        )
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn float32(&self) -> f64 {
+        self.0
+            .get(&DataType::F32.to_string())
+            .copied()
+            .unwrap_or(0.0)
+    }
+}
+
+impl fmt::Display for Shares {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let share = |(name, share): (&String, &f64)| format!("{:.1}% {name}", 100.0 * share);
+        out.pad(&self.0.iter().map(share).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Says so, and why, if a graph that is named for a narrow type is mostly float32.
+pub fn untrue_name(graph: &Graph, named: Precision) -> Option<String> {
+    let share = Shares::of(graph).float32();
+    if named == Precision::Fp32 || share <= 0.5 {
+        return None;
+    }
+    let reader = main_reader_of_float32(graph)?;
+    let is_layer = [
+        "MatMul",
+        "Gemm",
+        "Conv",
+        "ConvTranspose",
+        "LSTM",
+        "GRU",
+        "RNN",
+    ]
+    .contains(&reader);
+    let why = match (named, reader) {
+        (Precision::Auto, _) if is_layer => "the bound on the error allows no more to be narrowed".into(),
+        (Precision::Bf16, "ConvTranspose") => "most are in ConvTranspose layers, which TensorRT-RTX cannot build in bfloat16; fp16 narrows them".into(),
+        _ if is_layer && share == 1.0 => "its source file holds float32, and is converted only if the recipe lists it as files.fp32".into(),
+        _ if is_layer => format!("most are in {reader} layers that the source keeps in float32, or that {named} cannot hold"),
+        _ => format!("most are read by {reader}, which is not narrowed"),
+    };
+    Some(format!(
+        "is named {named}, but {:.1}% of its weights are float32: {why}",
+        100.0 * share
+    ))
+}
+
+/// The operator that computes with the most float32 weights.
+fn main_reader_of_float32(graph: &Graph) -> Option<&str> {
+    let (index, mut counts) = (Index::new(graph), BTreeMap::new());
+    for tensor in weights(graph)
+        .into_iter()
+        .filter(|tensor| tensor.data_type == DataType::F32)
+    {
+        let first_reader = |name: &str| index.consumers(name).first().copied();
+        let mut readers = std::iter::successors(first_reader(tensor.name), |node| {
+            first_reader(node.output_at(0))
+        });
+        let reader = readers.find(|node| index.constant(node.output_at(0)).is_none());
+        *counts
+            .entry(reader.map_or("the body of an If or a Loop", |node| node.op_type()))
+            .or_insert(0) += tensor.count;
+    }
+    counts
+        .into_iter()
+        .max_by_key(|(_, count)| *count)
+        .map(|(reader, _)| reader)
+}

@@ -1,0 +1,166 @@
+//! `--precision auto`: the narrowest decoder whose audio stays within a bound.
+
+use super::graphs::Half;
+use super::sources::Sources;
+use super::variant::Variant;
+use crate::artifacts::manifest::{WideNode, Widening};
+use crate::artifacts::{Kind, Member};
+use crate::audio::finite;
+use crate::backend::native::Native;
+use crate::backend::{Cpu, Runnable};
+use crate::files::{self, Stamp};
+use crate::passes::precision::{self, Candidate, Precision, ranges, search};
+use crate::verify::{Audition, Material, Pair, Subject, Verifier};
+use anyhow::{Context, Result, ensure};
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+/// Other audio may be this much louder or quieter inside the model.
+const HEADROOM: f64 = 4.0;
+/// The search aims this far under the bound, since an engine rounds differently from the CPU.
+const MARGIN_DB: f64 = 0.5;
+
+/// What `out` records, if that was found for the same model, bound and audio, and else a new search.
+pub fn settle(
+    variant: &Variant,
+    material: &Material,
+    sources: &Sources,
+    out: &Path,
+    native: &Native,
+) -> Result<Widening> {
+    let decoder = Half::load(variant, Kind::Dec, sources, out)?;
+    let bound_db = variant
+        .max_error_db
+        .unwrap_or(variant.recipe.error_bound_db(Precision::Auto));
+    let tuned_on = digest(material);
+    let still_holds = |old: &&Widening| {
+        old.bound_db == bound_db && (tuned_on.is_none() || old.tuned_on == tuned_on)
+    };
+    if let Some(recorded) = decoder.widening().filter(still_holds) {
+        log::info!("keeping in float32 what the manifest records");
+        return Ok(recorded.clone());
+    }
+    if tuned_on.is_none() {
+        log::warn!(
+            "--precision auto is tuned on the built-in test signals; give your own audio with --wav, --latent or --inputs"
+        );
+    }
+    log::info!("looking for the narrowest decoder within {bound_db} dB");
+    let float32 = decoder.float32_runnable(Member::Float32)?;
+    let encoder =
+        variant.recipe.encoder.as_ref().map(|_| {
+            Half::load(variant, Kind::Enc, sources, out)?.float32_runnable(Member::Encoder)
+        });
+    let subject = Subject {
+        encoder: encoder.transpose()?,
+        params: variant.graft.params,
+        codec: variant.recipe.codec,
+        ..Subject::of_pair(
+            variant.names.to_string(),
+            Pair::new(Runnable::clone(&float32), float32),
+        )
+    };
+    let verifier = Verifier {
+        backend: &Cpu::new(native),
+        native,
+        excerpts: out,
+    };
+    let found = Audition::new(&verifier, &subject, material)
+        .and_then(|audition| find(&decoder, &audition, bound_db));
+    Ok(Widening {
+        tuned_on,
+        ..found.context("--precision auto")?
+    })
+}
+
+/// None without audio of the user's. Standard input cannot be read again, and so is new each time.
+fn digest(material: &Material) -> Option<String> {
+    let hash = |path: &std::path::PathBuf| {
+        let stamp = path.is_file().then(|| Stamp::of(path, []).ok()).flatten();
+        stamp.map_or(jiff::Timestamp::now().to_string(), |stamp| stamp.sha256)
+    };
+    let hashes: String = material.selection.files().map(hash).collect();
+    material
+        .has_given()
+        .then(|| files::sha256_hex(format!("{hashes} {:?}", material.selection.conversion)))
+}
+
+fn find(decoder: &Half, audition: &Audition, bound_db: f64) -> Result<Widening> {
+    let source = decoder.float32_source()?;
+    let candidates = precision::candidates(&source);
+    let tensors: BTreeSet<&str> = candidates
+        .iter()
+        .flat_map(|node| &node.tensors)
+        .map(String::as_str)
+        .collect();
+    let in_order: Vec<&str> = source
+        .graph
+        .defined()
+        .filter(|name| tensors.contains(name))
+        .collect();
+    let peaks = audition.peaks(decoder.trial(&source, None)?, &in_order)?;
+    let peaks: HashMap<&str, f64> = in_order.into_iter().zip(peaks).collect();
+
+    let (mut wide, mut layers) = (Vec::new(), Vec::new());
+    for node in &candidates {
+        match out_of_range(node, &peaks) {
+            Some(reason) => wide.push(kept_wide(node, reason)),
+            None => layers.extend(node.weights.map(|_| node)),
+        }
+    }
+    let (weights, mut runs): (Vec<u64>, _) =
+        (layers.iter().filter_map(|layer| layer.weights).collect(), 0);
+    let outcome = search::narrowest(&weights, bound_db - MARGIN_DB, &mut |narrow, extent| {
+        let others = (0..layers.len())
+            .filter(|layer| !narrow.contains(layer))
+            .map(|layer| &layers[layer].output);
+        let stays_wide: Vec<String> = wide
+            .iter()
+            .map(|node: &WideNode| &node.output)
+            .chain(others)
+            .cloned()
+            .collect();
+        let error_db = audition.error_db(decoder.trial(&source, Some(&stays_wide))?, extent)?;
+        runs += 1;
+        log::info!(
+            "run {runs}: {} of {} layers in float16, {error_db:.1} dB",
+            narrow.len(),
+            layers.len()
+        );
+        Ok(error_db)
+    })?;
+    ensure!(
+        outcome.error_db <= bound_db,
+        "the error is {:.1} dB even with every layer in float32; the decoder must repeat itself, and --tuning fast has an error of its own",
+        outcome.error_db
+    );
+    let harmful = |(layer, harm_db): (usize, f64)| {
+        kept_wide(
+            layers[layer],
+            format!("would add an error of about {harm_db:.0} dB"),
+        )
+    };
+    wide.extend(outcome.wide.into_iter().map(harmful));
+    Ok(Widening {
+        bound_db,
+        error_db: finite(outcome.error_db),
+        runs,
+        tuned_on: None,
+        wide,
+    })
+}
+
+fn out_of_range(node: &Candidate, peaks: &HashMap<&str, f64>) -> Option<String> {
+    node.tensors.iter().find_map(|tensor| {
+        let problem = ranges::unfit_for_float16(*peaks.get(tensor.as_str())?, HEADROOM)?;
+        Some(format!("{tensor:?} {problem}"))
+    })
+}
+
+fn kept_wide(node: &Candidate, reason: String) -> WideNode {
+    WideNode {
+        node: node.label.clone(),
+        output: node.output.clone(),
+        reason,
+    }
+}

@@ -1,0 +1,56 @@
+//! A limiter that takes its ceiling at run time must be right at more than one.
+
+use super::diagnosis;
+use super::exactness::{Expectation, Tally, check_id};
+use super::job::Job;
+use super::suite::Route;
+use crate::codec::Lane;
+use crate::limiter::Ceiling;
+use crate::report::Check;
+use anyhow::Result;
+
+/// `run` feeds a tally whose expectation has one of the other ceilings.
+pub fn check(
+    job: &Job,
+    route: Route,
+    lane: Lane,
+    mut run: impl FnMut(Ceiling, &mut Tally) -> Result<()>,
+) -> Result<Check> {
+    let bypass = Ceiling::BYPASS_ABOVE;
+    let mut failures = Vec::new();
+    for linear in [
+        0.5,
+        0.01,
+        1.0,
+        4.0,
+        bypass,
+        bypass.next_up(),
+        Ceiling::OFF.linear(),
+    ] {
+        let mut params = job.expectation.params;
+        params.ceiling = Ceiling::try_from(linear)?;
+        let mut tally = Tally::new(
+            route,
+            lane,
+            Expectation {
+                params,
+                ..job.expectation
+            },
+        );
+        run(params.ceiling, &mut tally)?;
+        if !tally.is_right() {
+            failures.push((linear, tally));
+        }
+    }
+    let id = check_id(route.name(), "ceiling-input", lane);
+    let mut check = Check::none(id, failures.len(), "other ceilings are wrong");
+    if let Some((linear, tally)) = failures.first() {
+        check.detail = Some(format!(
+            "with limiter_ceiling = {linear}, the PCM is not the limiter's at that ceiling"
+        ));
+        check.mismatch = tally
+            .worst_differences()
+            .and_then(|differences| diagnosis::mismatch(job, &check.id, differences));
+    }
+    Ok(check)
+}

@@ -1,0 +1,105 @@
+//! The tail route's own cases, which follow from the specification and not from any codec: lengths
+//! that end inside a block, overshoots near both ends, and levels around every threshold.
+
+use crate::audio::gaussian;
+use crate::audio::quantise::FULL_SCALE;
+use crate::limiter::{BLOCK, LimiterParams};
+
+pub const CASES: [&str; 3] = ["ragged-lengths", "near-the-ends", "levels"];
+
+/// Levels as multiples of a threshold, beside its neighbouring floats.
+const NEAR: [f32; 8] = [0.5, 0.99, 0.9999, 1.000_04, 1.000_1, 1.001, 1.01, 1.1];
+const FAR: [f32; 6] = [2.0, 10.0, 1e3, 1e6, 1e9, 1e12];
+/// One sample in this many lies between two PCM steps, where the least change of gain shows.
+const TIE_SPACING: usize = 37;
+
+/// A case's calls, each interleaved.
+pub fn calls(case: &str, params: &LimiterParams, channels: usize) -> Vec<Vec<f32>> {
+    let ceiling = if params.ceiling.is_off() {
+        1.0
+    } else {
+        params.ceiling.linear()
+    };
+    let maker = Maker {
+        ceiling,
+        channels,
+        margin: params.margin(),
+    };
+    match case {
+        "ragged-lengths" => maker.ragged_lengths(),
+        "near-the-ends" => maker.near_the_ends(),
+        _ => maker.levels(),
+    }
+}
+
+struct Maker {
+    ceiling: f32,
+    channels: usize,
+    margin: usize,
+}
+
+impl Maker {
+    fn ragged_lengths(&self) -> Vec<Vec<f32>> {
+        let remainders = [1, 2, BLOCK / 2 - 1, BLOCK / 2, BLOCK / 2 + 1, BLOCK - 1];
+        let lengths = [0, BLOCK, 3 * self.margin]
+            .into_iter()
+            .flat_map(|whole| remainders.map(|rest| whole + rest));
+        let both = |frames: usize| {
+            let noise = gaussian(frames * self.channels, frames as u64);
+            [
+                self.overshoot(frames, frames - 1, 4.0 * self.ceiling),
+                noise
+                    .into_iter()
+                    .map(|sample| sample * self.ceiling)
+                    .collect(),
+            ]
+        };
+        lengths.flat_map(both).collect()
+    }
+
+    /// From the first block to the first that no longer reaches the end, and the same from the last.
+    fn near_the_ends(&self) -> Vec<Vec<f32>> {
+        let frames = 3 * self.margin;
+        let distances = (0..=self.margin + BLOCK).step_by(BLOCK + 1);
+        let places = distances.flat_map(|distance| [distance, frames - 1 - distance]);
+        places
+            .map(|frame| self.overshoot(frames, frame, 3.0 * self.ceiling))
+            .collect()
+    }
+
+    fn levels(&self) -> Vec<Vec<f32>> {
+        let around = |threshold: f32| {
+            let (below, above) = (threshold.next_down(), threshold.next_up());
+            let adjacent = [below.next_down(), below, threshold, above, above.next_up()];
+            adjacent
+                .into_iter()
+                .chain(NEAR.map(|factor| factor * threshold))
+        };
+        // The PCM's bound starts at full scale.
+        let levels = around(self.ceiling)
+            .chain(around(1.0))
+            .chain(FAR.map(|factor| factor * self.ceiling));
+        let signed = levels.flat_map(|level| [level, -level]);
+        let frames = 2 * self.margin + 4 * BLOCK;
+        let call = |(number, level): (usize, f32)| {
+            self.overshoot(frames, self.margin + BLOCK + number % (2 * BLOCK), level)
+        };
+        signed.enumerate().map(call).collect()
+    }
+
+    /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its frame.
+    fn overshoot(&self, frames: usize, frame: usize, level: f32) -> Vec<f32> {
+        let quiet = |at: usize| {
+            let sample = 0.45 * self.ceiling.min(1.0) * (0.31 * at as f32 + 1.0).sin();
+            let tie = ((sample * FULL_SCALE).floor() + 0.5) / FULL_SCALE;
+            if at.is_multiple_of(TIE_SPACING) && tie.abs() < self.ceiling {
+                tie
+            } else {
+                sample
+            }
+        };
+        let mut audio: Vec<f32> = (0..frames * self.channels).map(quiet).collect();
+        audio[frame * self.channels + (frame + frame / 2) % self.channels] = level;
+        audio
+    }
+}

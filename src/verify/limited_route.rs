@@ -1,0 +1,179 @@
+//! The second half of the codec route: the same calls go through the limited decoder.
+
+use super::cases::Call;
+use super::exactness::{Observed, Tally};
+use super::job::Job;
+use super::quantiser::Errors;
+use super::raw::{RawAudio, Recorded};
+use super::suite::Route;
+use super::{Pair, behaviour, ceilings};
+use crate::codec::{Decoder, Lane};
+use crate::progress;
+use crate::report::{Bound, Check};
+use anyhow::{Context, Result, ensure};
+
+/// What the limited decoder's PCM showed.
+#[derive(Default)]
+pub struct Compared {
+    /// One for each lane.
+    pub tallies: Vec<Tally>,
+    pub first_inexact: Option<Call>,
+    pub takes_ceiling: bool,
+}
+
+pub fn run(
+    job: &Job,
+    pair: &Pair,
+    raw: &RawAudio,
+    errors: &mut Errors,
+    checks: &mut Vec<Check>,
+) -> Result<Compared> {
+    let mut compared = Compared::default();
+    if raw.calls.is_empty() {
+        return Ok(compared);
+    }
+    log::info!("decoding with the limiter");
+    let mut limited = job.open_decoder(&pair.limited, &raw.cases)?;
+    let lanes = limited.session.lanes().len();
+    ensure!(
+        lanes == raw.lane_count,
+        "the limited engine has {lanes} profiles, and its twin {}",
+        raw.lane_count
+    );
+    compared.takes_ceiling = limited.session.takes_ceiling();
+    if let Some(reason) = &raw.randomness {
+        checks.extend(
+            ["codec.exact-host", "codec.exact-reference"].map(|id| Check::skipped(id, reason)),
+        );
+        checks.push(ceiling_alone(job, &mut limited, raw)?);
+        return Ok(compared);
+    }
+
+    for (done, recorded) in raw.calls.iter().enumerate() {
+        progress::step("decoding with the limiter", done, raw.calls.len());
+        let tally = compared.tally_for(job, recorded.call.lane);
+        let errors = job
+            .material
+            .counts_in_figures(recorded)
+            .then_some(&mut *errors);
+        compare(recorded, raw, &mut limited, tally, errors)?;
+        if !tally.is_exact() {
+            compared
+                .first_inexact
+                .get_or_insert_with(|| recorded.call.clone());
+        }
+    }
+    checks.extend(behaviour::of_decoder(
+        job,
+        &mut limited,
+        "limited",
+        None,
+        raw,
+    )?);
+    for lane in compared
+        .tallies
+        .iter()
+        .map(|tally| tally.profile)
+        .filter(|_| compared.takes_ceiling)
+    {
+        checks.push(other_ceilings(job, &mut limited, raw, lane)?);
+    }
+    Ok(compared)
+}
+
+impl Compared {
+    fn tally_for(&mut self, job: &Job, lane: Lane) -> &mut Tally {
+        let at = self
+            .tallies
+            .iter()
+            .position(|tally| tally.profile == lane)
+            .unwrap_or_else(|| {
+                self.tallies
+                    .push(Tally::new(Route::Codec, lane, job.expectation));
+                self.tallies.len() - 1
+            });
+        &mut self.tallies[at]
+    }
+}
+
+fn compare(
+    recorded: &Recorded,
+    raw: &RawAudio,
+    limited: &mut Decoder,
+    tally: &mut Tally,
+    mut errors: Option<&mut Errors>,
+) -> Result<()> {
+    let &Recorded {
+        ref call,
+        shape: [_, frames, channels],
+        ..
+    } = recorded;
+    let (audio, pcm) = (raw.audio(recorded)?, pcm_of(recorded, limited)?);
+    let first_frame = call.window.span.start * frames / call.window.span.len();
+    for (raw, pcm) in audio
+        .chunks(frames * channels)
+        .zip(pcm.chunks(frames * channels))
+    {
+        let exact = tally.add(&Observed {
+            case: &call.case.name,
+            first_frame,
+            channels,
+            raw,
+            pcm,
+        });
+        if let Some((errors, exact)) = errors.as_mut().zip(exact) {
+            errors.add(raw, pcm, &exact)?;
+        }
+    }
+    Ok(())
+}
+
+fn other_ceilings(job: &Job, limited: &mut Decoder, raw: &RawAudio, lane: Lane) -> Result<Check> {
+    let held = job.expectation.params.ceiling;
+    let typical = raw.typical_among(held, |recorded| recorded.call.lane == lane);
+    let check = ceilings::check(job, Route::Codec, lane, |ceiling, tally| {
+        limited.session.ceiling = ceiling;
+        typical
+            .into_iter()
+            .try_for_each(|recorded| compare(recorded, raw, limited, tally, None))
+    });
+    limited.session.ceiling = held;
+    check
+}
+
+/// All that can be said of a decoder whose twin makes other audio.
+fn ceiling_alone(job: &Job, limited: &mut Decoder, raw: &RawAudio) -> Result<Check> {
+    let mut peak = 0;
+    for recorded in &raw.calls {
+        let pcm = limited
+            .call(recorded.call.inputs()?, recorded.call.lane)?
+            .into_pcm()?;
+        peak = pcm
+            .iter()
+            .fold(peak, |peak, sample| peak.max(sample.unsigned_abs()));
+    }
+    Ok(Check::new(
+        "codec.ceiling",
+        peak.into(),
+        Bound::AtMost(job.expectation.pcm_ceiling().into()),
+        "peak",
+    ))
+}
+
+fn pcm_of(Recorded { call, shape, .. }: &Recorded, limited: &mut Decoder) -> Result<Vec<i32>> {
+    let mut inputs = call.inputs()?;
+    // The ceiling is the one that the decoder is held to, whatever a file of inputs says.
+    inputs.remove(crate::passes::limiter::CEILING_INPUT);
+    let output = limited.session.run_for_first(inputs, call.lane);
+    let output = output.with_context(|| format!("cannot decode {:?}", call.case.name))?;
+    let found = output.shape().to_vec();
+    let pcm = output
+        .into_pcm()
+        .context("the limited decoder's output (graft a float decoder with --pcm)")?;
+    ensure!(
+        found == shape,
+        "{:?}: the limited decoder emits the shape {found:?}, and the noclip decoder {shape:?}",
+        call.case.name
+    );
+    Ok(pcm)
+}

@@ -1,0 +1,198 @@
+//! The first half of the codec route: each case goes through the noclip decoder.
+
+use super::cases::{Call, Case, Input};
+use super::job::Job;
+use super::raw::{self, RawAudio, Recorded};
+use super::subject::Graphs;
+use super::variations::Variations;
+use super::{Pair, behaviour, seams, unclipped};
+use crate::backend::profile::Shapes;
+use crate::codec::{Chunking, Decoder, Lane, Refusal};
+use crate::onnx::{Model, Node};
+use crate::progress;
+use crate::report::Check;
+use anyhow::{Context, Result, bail};
+use std::rc::Rc;
+
+/// Records every call, and checks what the noclip decoder shows by itself.
+pub fn run(
+    job: &Job,
+    pair: &Pair,
+    graphs: Option<&Graphs>,
+    cases: Vec<Case>,
+    checks: &mut Vec<Check>,
+) -> Result<RawAudio> {
+    log::info!("decoding without the limiter");
+    let (mut noclip, mut raw) = record_cases(job, pair, cases, checks)?;
+    let random = graphs
+        .and_then(|graphs| random_operator(&graphs.limited).and(random_operator(&graphs.noclip)));
+    if let Some(node) = random.filter(|_| !repeats(&mut noclip, &raw)) {
+        raw.randomness = Some(format!(
+            "{} makes every decode different, so the twins cannot be compared; for SAME-S, graft with --deterministic",
+            node.label()
+        ));
+    }
+
+    let (first, mut example) = (raw.calls.first(), None);
+    if let Some((Recorded { call, shape, .. }, typical)) =
+        first.zip(raw.typical(job.expectation.params.ceiling))
+    {
+        let inputs = Shapes::of(&noclip.session.fit(call.inputs()?)?);
+        let kept = pair
+            .contract
+            .check_call(&inputs, &noclip.session.outputs()[0].name, shape);
+        kept.context("the decoder breaks its recipe's contract")?;
+        let example = &*example.insert(noclip.session.fit(typical.call.inputs()?)?);
+        if raw.randomness.is_none() {
+            checks.extend(behaviour::of_decoder(
+                job,
+                &mut noclip,
+                "noclip",
+                Some(&pair.noclip),
+                &raw,
+            )?);
+            checks.push(seams::check(job, &mut noclip, &mut raw)?);
+        }
+        if raw.randomness.is_none() && job.material.selection.only.is_empty() {
+            let (lanes, has_random_operator) = (&lanes(job, &noclip)?, random.is_some());
+            checks.extend(
+                Variations {
+                    job,
+                    noclip: &mut noclip,
+                    raw: &mut raw,
+                    lanes,
+                    example,
+                    has_random_operator,
+                }
+                .record()?,
+            );
+        }
+    }
+    checks.extend(unclipped::check(
+        graphs.map(|graphs| &graphs.noclip),
+        &mut noclip,
+        &raw,
+        example.as_ref(),
+    )?);
+    Ok(raw)
+}
+
+/// Without an encoder, seeded latents join `cases`.
+pub fn record_cases(
+    job: &Job,
+    pair: &Pair,
+    cases: Vec<Case>,
+    checks: &mut Vec<Check>,
+) -> Result<(Decoder, RawAudio)> {
+    let mut cases: Vec<Rc<Case>> = cases.into_iter().map(Rc::new).collect();
+    let mut noclip = job.open_decoder(&pair.noclip, &cases)?;
+    if job.subject.encoder.is_none() {
+        cases.extend(random_cases(job, &noclip)?);
+    }
+    let (calls, mut left_out) = plan_calls(job, &cases, &noclip)?;
+    // Profiles promise that a length runs. Without them, or beside the user's own input, nothing does.
+    let must_run_all = !noclip.session.profiles_in(None).is_empty() && !job.material.has_given();
+    let mut raw = RawAudio::new(cases, &noclip)?;
+    for (done, (call, is_heard)) in calls.iter().enumerate() {
+        progress::step("decoding without the limiter", done, calls.len());
+        match raw.record(call.clone(), *is_heard, &mut noclip) {
+            Err(error) if call.case.is_given || must_run_all => return Err(error),
+            Err(error) => left_out = Some(format!("{error:#}")),
+            Ok(_) => {}
+        }
+    }
+    match left_out {
+        Some(reason) if raw.calls.is_empty() => {
+            bail!("none of the inputs can be decoded: {reason}")
+        }
+        Some(reason) => checks.push(Check::skipped("codec.every-case", reason)),
+        None => {}
+    }
+    Ok((noclip, raw))
+}
+
+fn random_operator(model: &Model) -> Option<&Node> {
+    model
+        .all_nodes()
+        .find(|node| node.is_random() && !node.is_in_limiter())
+}
+
+/// An input may scale the noise to nothing.
+fn repeats(noclip: &mut Decoder, raw: &RawAudio) -> bool {
+    raw.calls.iter().all(|recorded| {
+        let again = raw::run(&recorded.call, noclip).and_then(|audio| audio.into_f32());
+        again.ok() == raw.audio(recorded).ok()
+    })
+}
+
+fn random_cases(job: &Job, decoder: &Decoder) -> Result<Vec<Rc<Case>>> {
+    let width = match decoder.session.signal_width() {
+        Ok(width) => width,
+        Err(_) if job.material.has_given() => return Ok(Vec::new()),
+        Err(error) => {
+            return Err(
+                error.context("cannot make up a latent; give one with --latent or --inputs")
+            );
+        }
+    };
+    let case = |(name, length): (String, usize)| {
+        let input = Input::Latent(Rc::new(decoder.random_latent(
+            width,
+            length,
+            length as u64,
+        )?));
+        Ok(Rc::new(Case {
+            name,
+            input,
+            is_given: false,
+        }))
+    };
+    job.material
+        .random_latents()
+        .filter(|(name, _)| job.material.selects(name))
+        .map(case)
+        .collect()
+}
+
+fn lanes(job: &Job, decoder: &Decoder) -> Result<Vec<Lane>> {
+    let mut lanes = job.lanes(&decoder.session)?;
+    if decoder.setting.chunking == Chunking::OneCall {
+        lanes.drain(..lanes.len() - 1);
+    }
+    Ok(lanes)
+}
+
+/// A call, and whether it is in its case's first lane.
+type Planned = (Call, bool);
+
+/// Every window of every case in each lane that takes it, and why a built-in case is in none.
+fn plan_calls(
+    job: &Job,
+    cases: &[Rc<Case>],
+    decoder: &Decoder,
+) -> Result<(Vec<Planned>, Option<String>)> {
+    let (lanes, mut calls, mut left_out) = (lanes(job, decoder)?, Vec::new(), None);
+    for case in cases {
+        let (mut is_first, mut refusal) = (true, None);
+        for &lane in &lanes {
+            match case.calls(decoder, lane) {
+                Ok(own) => {
+                    calls.extend(own.into_iter().map(|call| (call, is_first)));
+                    is_first = false;
+                }
+                Err(error) if error.is::<Refusal>() => refusal = Some(error),
+                Err(error) => return Err(error.context(format!("cannot decode {:?}", case.name))),
+            }
+        }
+        match refusal.filter(|_| is_first) {
+            Some(refusal) if case.is_given => {
+                return Err(refusal.context(format!("cannot decode {:?}", case.name)));
+            }
+            Some(_) => left_out = Some(format!("no profile of the engine takes {:?}", case.name)),
+            None => {}
+        }
+    }
+    // Changing the profile costs more than any call.
+    calls.sort_by_key(|(call, _)| call.lane);
+    Ok((calls, left_out))
+}

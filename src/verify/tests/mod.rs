@@ -1,0 +1,117 @@
+mod coverage;
+mod mutants;
+mod mutation;
+mod parts;
+mod precision;
+mod profiles;
+
+use super::{Material, Pair, Selection, Subject, Verifier};
+use crate::artifacts::Codec;
+use crate::backend::Runnable;
+use crate::backend::native::Native;
+use crate::onnx::{Attribute, DataType, Model, Patch, TensorProto, ValueInfo};
+use crate::passes::graft;
+use crate::report::{Run, Status};
+use crate::testing::*;
+use anyhow::Result;
+
+const HOP: usize = 128;
+
+fn weights(patch: &mut Patch, dims: &[i64], deviation: f32) -> String {
+    let noise = crate::audio::gaussian(dims.iter().product::<i64>() as usize, dims.len() as u64);
+    let values: Vec<f32> = noise.into_iter().map(|value| value * deviation).collect();
+    patch.constant("weights", TensorProto::from_f32(dims, &values))
+}
+
+/// Four channels of latent to two of audio.
+fn upsampled(patch: &mut Patch, latent: &str, hop: usize) -> String {
+    let kernel = weights(patch, &[4, 2, hop as i64], 0.4);
+    patch.op_with(
+        "ConvTranspose",
+        &[latent, &kernel],
+        [Attribute::ints("strides", &[hop as i64])],
+    )
+}
+
+fn latent() -> ValueInfo {
+    binding("latent", DataType::F32, &[1, 4, -1])
+}
+
+/// A decoder with a float output.
+fn decoder(inputs: Vec<ValueInfo>, body: impl FnOnce(&mut Patch) -> String) -> Model {
+    model(
+        17,
+        inputs,
+        binding("audio", DataType::F32, &[-1, 2, -1]),
+        body,
+    )
+}
+
+fn plain_decoder() -> Model {
+    decoder(vec![latent()], |patch| upsampled(patch, "latent", HOP))
+}
+
+/// The limited decoder and its twin.
+fn twins(decoder: &Model, options: graft::Options) -> [Model; 2] {
+    [false, true].map(|noclip| {
+        let mut model = decoder.clone();
+        graft::apply(
+            &mut model,
+            &graft::Options {
+                noclip,
+                pcm: true,
+                ..options.clone()
+            },
+        )
+        .unwrap();
+        model
+    })
+}
+
+fn subject_of([limited, noclip]: [Model; 2]) -> Subject {
+    let pair = Pair::new(Runnable::of_model(limited), Runnable::of_model(noclip));
+    Subject {
+        codec: Codec {
+            samples_per_latent: HOP,
+            ..Codec::default()
+        },
+        ..Subject::of_pair("test".into(), pair)
+    }
+}
+
+fn verified_with(subject: &Subject, selection: &Selection) -> Result<Run> {
+    let material = Material::load(selection, &subject.codec, subject.params.sample_rate())?;
+    let excerpts = tempfile::tempdir()?;
+    Verifier {
+        backend: &cpu(),
+        native: &Native::default(),
+        excerpts: excerpts.path(),
+    }
+    .run(subject, &material)
+}
+
+fn verified(twins: [Model; 2]) -> Run {
+    verified_with(&subject_of(twins), &Selection::default()).unwrap()
+}
+
+fn with_status(run: &Run, status: Status) -> Vec<&str> {
+    let checks = run.checks.iter().filter(|check| check.status == status);
+    checks.map(|check| check.id.as_str()).collect()
+}
+
+#[track_caller]
+fn assert_passes(run: &Run) {
+    let failed: Vec<_> = run.checks.iter().filter(|check| check.failed()).collect();
+    assert!(run.passed(), "{failed:#?}");
+}
+
+/// Returns the check's explanation.
+#[track_caller]
+fn assert_has(run: &Run, status: Status, id: &str) -> String {
+    assert!(
+        with_status(run, status).contains(&id),
+        "no {status} for {id} in {:#?}",
+        run.checks
+    );
+    run.check(id).unwrap().explanation().join("\n")
+}

@@ -1,0 +1,130 @@
+//! Measures the verifier: each mutant of the tail must fail the quick suite, or be listed here as
+//! the same function with the reason why.
+
+use super::mutants::{self, Mutant};
+use super::*;
+use crate::passes::record::Record;
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+use wildmatch::WildMatch;
+
+const SAMPLE: usize = 12;
+
+/// A form of the graft, patterns of its mutants' names, and why those compute what it does.
+const EQUIVALENT: &[(&str, &[&str], &str)] = &[];
+
+struct Form {
+    name: &'static str,
+    twins: [Model; 2],
+    mutants: Vec<Mutant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    FailedACheck,
+    CouldNotRun,
+    Equivalent,
+    Survived,
+}
+
+fn forms() -> Vec<Form> {
+    let source = decoder(
+        vec![binding("latent", DataType::F32, &[-1, 4, -1])],
+        |patch| upsampled(patch, "latent", HOP),
+    );
+    let options = [
+        ("fixed", graft::Options::default()),
+        (
+            "ceiling-input",
+            graft::Options {
+                ceiling_input: true,
+                ..Default::default()
+            },
+        ),
+    ];
+    let form = |(name, options)| {
+        let twins = twins(&source, options);
+        let mutants = mutants::all(&twins[0], &Record::find(&twins[0].graph).unwrap().splice);
+        Form {
+            name,
+            twins,
+            mutants,
+        }
+    };
+    options.into_iter().map(form).collect()
+}
+
+impl Form {
+    fn fate(&self, mutant: &Mutant) -> Fate {
+        let subject = subject_of([mutant.applied_to(&self.twins[0]), self.twins[1].clone()]);
+        let is_listed = EQUIVALENT.iter().any(|(form, patterns, _)| {
+            WildMatch::new(form).matches(self.name)
+                && patterns
+                    .iter()
+                    .any(|pattern| WildMatch::new(pattern).matches(&mutant.name))
+        });
+        match verified_with(&subject, &Selection::default()) {
+            Err(_) => Fate::CouldNotRun,
+            Ok(run) if !run.passed() => Fate::FailedACheck,
+            Ok(_) if is_listed => Fate::Equivalent,
+            Ok(_) => Fate::Survived,
+        }
+    }
+
+    /// Returns the survivors.
+    fn judge(&self) -> Vec<String> {
+        // Otherwise every mutant would fail for a reason of its own.
+        assert_passes(&verified(self.twins.clone()));
+        let fates: Vec<Fate> = self
+            .mutants
+            .iter()
+            .map(|mutant| self.fate(mutant))
+            .collect();
+        let count = |fate| fates.iter().filter(|&&other| other == fate).count();
+        let counts = [
+            Fate::FailedACheck,
+            Fate::CouldNotRun,
+            Fate::Equivalent,
+            Fate::Survived,
+        ]
+        .map(|fate| (fate, count(fate)));
+        println!("{}: {} mutants: {counts:?}", self.name, fates.len());
+        let survivors = self
+            .mutants
+            .iter()
+            .zip(fates)
+            .filter(|(_, fate)| *fate == Fate::Survived);
+        survivors
+            .map(|(mutant, _)| format!("{} {}", self.name, mutant.name))
+            .collect()
+    }
+}
+
+#[track_caller]
+fn assert_none_survives(forms: &[Form]) {
+    let survivors: Vec<String> = forms.iter().flat_map(Form::judge).collect();
+    assert!(
+        survivors.is_empty(),
+        "these mutants pass:\n{}",
+        survivors.join("\n")
+    );
+}
+
+#[test]
+fn no_mutant_of_a_seeded_sample_survives() {
+    let (mut forms, mut random) = (forms(), ChaCha8Rng::seed_from_u64(1));
+    for form in &mut forms {
+        form.mutants.shuffle(&mut random);
+        form.mutants.truncate(SAMPLE);
+    }
+    assert_none_survives(&forms);
+}
+
+#[test]
+#[ignore = "takes minutes; scripts/nightly runs it"]
+fn nightly_no_mutant_at_all_survives() {
+    let mut forms = forms();
+    forms.retain(|form| std::env::var("MUTATION_FORM").map_or(true, |only| only == form.name));
+    assert_none_survives(&forms);
+}
