@@ -9,6 +9,12 @@ permissions:
   contents: read
 
 jobs:
+  mutation:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: scripts/setup && scripts/nightly mutation
   exactness:
     name: ${{ matrix.variant }} on ${{ matrix.backend }}
     strategy:

@@ -27,8 +27,9 @@ pub fn find() -> Result<&'static Gpu> {
 
 fn probe() -> Result<Gpu> {
     // SAFETY: this only tries to load the driver library, which every other call assumes.
+    let has_driver = unsafe { sys::is_culib_present() };
     ensure!(
-        unsafe { sys::is_culib_present() },
+        has_driver,
         "no NVIDIA driver is installed (libcuda.so was not found)"
     );
     let context = CudaContext::new(0).context("the NVIDIA driver shows no usable GPU")?;

@@ -23,6 +23,10 @@ pub struct Constant<'a> {
     origin: Origin<'a>,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every constant is a stored one, and none lives long"
+)]
 enum Origin<'a> {
     Stored(Cow<'a, TensorProto>),
     /// An operator on its inputs, of which the first carries the weights.

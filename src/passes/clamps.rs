@@ -80,6 +80,17 @@ impl<'a> Speller<'a> {
             .find(|(_, scalar)| self.scalar(scalar).is_some())
     }
 
+    /// Clip takes scalars, where Max and Min also take a list of one.
+    fn as_scalar(&mut self, name: &str) -> String {
+        match self
+            .index
+            .rank(self.index.source_through(name, &["CastLike"]))
+        {
+            Some(0) => name.into(),
+            _ => self.patch.op_ints("Reshape", name, &[&[]]),
+        }
+    }
+
     /// Turns a CastLike of a scalar constant into a Cast.
     fn plain_cast(&mut self, name: &str) {
         let is_done = self
@@ -111,8 +122,7 @@ impl<'a> Speller<'a> {
         };
         (self.scalar(low)? <= self.scalar(high)?).then_some(())?;
         self.plain_cast(first_bound);
-        // Clip takes scalars, where Max and Min also take a list of one.
-        let [low, high] = [low, high].map(|bound| self.patch.op_ints("Reshape", bound, &[&[]]));
+        let [low, high] = [low, high].map(|bound| self.as_scalar(bound));
         self.patch.nodes.push(Node::new(
             "Clip",
             last.display_name(),

@@ -216,7 +216,7 @@ impl Models {
         match self.backend.runs_engines() {
             true => format!("by the engines: {}.", self.backend.name()),
             false => format!(
-                "by the grafted graphs in {}; no engine was executed.",
+                "by the graphs in {}; no engine was executed.",
                 self.backend.name()
             ),
         }

@@ -2,11 +2,13 @@
 
 use super::engines::{Builder, Job};
 use super::sources::Pin;
+use crate::artifacts::Codec;
 use crate::artifacts::manifest::{Manifest, Source};
 use crate::artifacts::recipe::Recipe;
 use crate::backend::profile::{Profile, dynamic_inputs};
 use crate::files::{self, Stamp};
 use crate::onnx::{Graph, Model};
+use crate::passes::lower::attention;
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 
@@ -41,6 +43,7 @@ pub fn build_file(
         given => given.to_vec(),
     };
     let targets = &builder.check(model, profiles)?;
+    check_attention_batch(&model.graph, profiles)?;
     let sources: Vec<Source> = model
         .source_paths()
         .map(|source| Source::of(source, &known))
@@ -60,6 +63,27 @@ pub fn build_file(
         targets,
         contract,
     })
+}
+
+/// The builder takes such a profile, and the engine then fails on its longest calls.
+fn check_attention_batch(graph: &Graph, profiles: &[Profile]) -> Result<()> {
+    let Some(most) = attention::most_latents(graph) else {
+        return Ok(());
+    };
+    for (name, shape) in profiles.iter().flat_map(|profile| &profile.max.0) {
+        let steps = if name == "audio" {
+            Codec::default().samples_per_latent as u64
+        } else {
+            1
+        };
+        let latents = shape.last().map_or(0, |length| length / steps);
+        ensure!(
+            latents <= most,
+            "the graph's attention takes at most {most} latents, and a profile has {latents}; \
+             give that profile to the pipeline, which writes the attention to fit"
+        );
+    }
+    Ok(())
 }
 
 /// Those of the recipe that the graph fits. Any other codec is known by its input's name.

@@ -157,6 +157,9 @@ fn is_looser(old: &Check, new: &Check) -> bool {
     }
 }
 
+/// An error's name, and its level in dB where a run has measured it.
+type Figure = (&'static str, Option<f64>);
+
 fn risen_errors(before: &Run, now: &Run) -> Vec<String> {
     let level = |error_db: Option<f64>| error_db.unwrap_or(f64::NEG_INFINITY);
     let figures = |run: &Run| {
@@ -189,7 +192,7 @@ fn risen_errors(before: &Run, now: &Run) -> Vec<String> {
     } else {
         ALLOWED_ON_THE_CPU_DB
     };
-    let risen = |((what, old), (_, new)): ((&str, Option<f64>), (&str, Option<f64>))| {
+    let risen = |((what, old), (_, new)): (Figure, Figure)| {
         let (old, new) = old.zip(new).filter(|(old, new)| new - old > allowed)?;
         Some(format!(
             "the {what} error rose from {old:.2} to {new:.2} dB"

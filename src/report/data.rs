@@ -237,7 +237,8 @@ impl Run {
             ..
         }) = &self.auto
         {
-            lines.push(format!("Auto tried {runs} graphs, and kept {} nodes in float32 to stay within {bound_db} dB", wide.len()));
+            let count = wide.len();
+            lines.push(format!("Nodes that auto kept in float32 to stay within {bound_db} dB: {count} (graphs tried: {runs})"));
             lines.extend(
                 wide.iter()
                     .map(|wide| format!("  {}: {}", wide.node, wide.reason)),

@@ -5,7 +5,7 @@ use crate::audio::gaussian;
 use crate::audio::quantise::FULL_SCALE;
 use crate::limiter::{BLOCK, LimiterParams};
 
-pub const CASES: [&str; 3] = ["ragged-lengths", "near-the-ends", "levels"];
+pub const CASES: [&str; 4] = ["ragged-lengths", "near-the-ends", "levels", "held-levels"];
 
 /// Levels as multiples of a threshold, beside its neighbouring floats.
 const NEAR: [f32; 8] = [0.5, 0.99, 0.9999, 1.000_04, 1.000_1, 1.001, 1.01, 1.1];
@@ -28,8 +28,15 @@ pub fn calls(case: &str, params: &LimiterParams, channels: usize) -> Vec<Vec<f32
     match case {
         "ragged-lengths" => maker.ragged_lengths(),
         "near-the-ends" => maker.near_the_ends(),
-        _ => maker.levels(),
+        "levels" => maker.levels(params.ceiling.is_off()),
+        _ => maker.held_levels(),
     }
+}
+
+/// A float with its two neighbours on each side.
+fn adjacent(level: f32) -> [f32; 5] {
+    let (below, above) = (level.next_down(), level.next_up());
+    [below.next_down(), below, level, above, above.next_up()]
 }
 
 struct Maker {
@@ -67,11 +74,10 @@ impl Maker {
             .collect()
     }
 
-    fn levels(&self) -> Vec<Vec<f32>> {
+    /// The largest float is only for a bypass: its gain would be subnormal, which a GPU may flush.
+    fn levels(&self, is_bypassed: bool) -> Vec<Vec<f32>> {
         let around = |threshold: f32| {
-            let (below, above) = (threshold.next_down(), threshold.next_up());
-            let adjacent = [below.next_down(), below, threshold, above, above.next_up()];
-            adjacent
+            adjacent(threshold)
                 .into_iter()
                 .chain(NEAR.map(|factor| factor * threshold))
         };
@@ -79,12 +85,36 @@ impl Maker {
         let levels = around(self.ceiling)
             .chain(around(1.0))
             .chain(FAR.map(|factor| factor * self.ceiling));
-        let signed = levels.flat_map(|level| [level, -level]);
+        let signed = levels
+            .chain(is_bypassed.then_some(f32::MAX))
+            .flat_map(|level| [level, -level]);
         let frames = 2 * self.margin + 4 * BLOCK;
         let call = |(number, level): (usize, f32)| {
             self.overshoot(frames, self.margin + BLOCK + number % (2 * BLOCK), level)
         };
         signed.enumerate().map(call).collect()
+    }
+
+    /// Every block peaks next to the ceiling, with real overshoots in between. A gain that is off
+    /// by one float is lost in the smoothing of a lone block, but shows on their shoulders.
+    fn held_levels(&self) -> Vec<Vec<f32>> {
+        let (overshoots, spacing) = (8, 3 * self.margin);
+        let call = |level: f32| {
+            let mut audio = self.overshoot(overshoots * spacing, 0, level);
+            audio
+                .iter_mut()
+                .step_by(BLOCK * self.channels)
+                .for_each(|sample| *sample = level);
+            for (number, stretch) in audio.chunks_mut(spacing * self.channels).enumerate() {
+                stretch[stretch.len() / 2] = self.ceiling * (1.1 + 0.17 * number as f32);
+            }
+            audio
+        };
+        adjacent(self.ceiling)
+            .into_iter()
+            .chain([0.9999 * self.ceiling])
+            .map(call)
+            .collect()
     }
 
     /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its frame.

@@ -18,6 +18,8 @@ pub struct Job<'a> {
     /// The folder for WAV excerpts of failures.
     pub excerpts: &'a Path,
     pub expectation: Expectation,
+    /// Whether the limited graph says that its limiter is ours, which is held to more than another.
+    pub has_our_limiter: bool,
 }
 
 impl Job<'_> {

@@ -67,7 +67,7 @@ impl<'a> Verifier<'a> {
         let is_our_limiter = record
             .as_ref()
             .is_some_and(|record| record.mode == Mode::Limiter);
-        let job = &self.job(subject, material, is_our_limiter && !backend.runs_engines());
+        let job = &self.job(subject, material, is_our_limiter);
         run.notes
             .extend(record.and_then(|record| diagnosis::disagreement(&record, subject)));
         note_weights(subject, graphs.as_ref(), &mut run)?;
@@ -90,7 +90,7 @@ impl<'a> Verifier<'a> {
         &self,
         subject: &'j Subject,
         material: &'j Material,
-        bit_exact: bool,
+        has_our_limiter: bool,
     ) -> Job<'j>
     where
         'a: 'j,
@@ -98,7 +98,7 @@ impl<'a> Verifier<'a> {
         let expectation = Expectation {
             params: subject.params,
             rounding: subject.rounding,
-            bit_exact,
+            bit_exact: has_our_limiter && !self.backend.runs_engines(),
         };
         Job {
             subject,
@@ -107,6 +107,7 @@ impl<'a> Verifier<'a> {
             native: self.native,
             excerpts: self.excerpts,
             expectation,
+            has_our_limiter,
         }
     }
 }

@@ -170,11 +170,12 @@ pub fn run(
     let held = job.subject.params;
     for tally in &mut tallies {
         let left_out = run_edges(job, &mut tail, &held, tally);
-        checks.extend(
-            left_out.map(|reason| {
-                Check::skipped(check_id("tail", "every-case", tally.profile), reason)
-            }),
-        );
+        let id = check_id("tail", "every-case", tally.profile);
+        // Another limiter may be made for whole blocks, and the codec route shows if that is enough.
+        checks.extend(left_out.map(|reason| match job.has_our_limiter {
+            true => Check::none(id, 1, "refused").on_failure(|| reason),
+            false => Check::skipped(id, reason),
+        }));
         if takes_ceiling && edges::CASES.iter().any(|case| job.material.selects(case)) {
             checks.push(ceilings::check(
                 job,
@@ -194,7 +195,7 @@ pub fn run(
     Ok(tallies)
 }
 
-/// Says so if the tail refuses a length. It may: the codec route shows those that it must take.
+/// Says so if the tail refuses a length.
 fn run_edges(
     job: &Job,
     tail: &mut Tail,
@@ -219,10 +220,11 @@ fn run_edges(
                     pcm: &pcm,
                 })),
                 Some(Err(error)) => {
+                    log::debug!("{case}: {error:#}");
+                    let frames = raw.len() / channels;
                     left_out = Some(format!(
-                        "the tail does not run on {} frames ({case}): {error:#}",
-                        raw.len() / channels
-                    ))
+                        "the tail refuses some lengths of {case:?}, such as {frames} frames"
+                    ));
                 }
                 None => {}
             }

@@ -4,7 +4,7 @@
 //! needs only its own 64 keys and 17 more on each side.
 
 use super::site::Site;
-use crate::onnx::{Attribute, DataType, Node, Patch, TensorProto};
+use crate::onnx::{Attribute, DataType, Graph, Index, Node, Patch, TensorProto};
 use anyhow::{Context, Result};
 
 pub const REACH: i64 = 17;
@@ -21,6 +21,18 @@ pub const MASKED: &str = "masked_score";
 
 pub fn is_sliding(node: &Node) -> bool {
     node.domain() == "samel" && node.op_type() == "diff_attn_swa"
+}
+
+/// The longest call that a graph takes as an engine, if its attention has been lowered.
+pub fn most_latents(graph: &Graph) -> Option<u64> {
+    graph.stored().find(|name| name.ends_with(MASKED))?;
+    let index = Index::new(graph);
+    let heads = |node: &Node| match index.integers(node.input_at(1))?[..] {
+        [-1, QUERIES, heads @ 1..=i64::MAX, HEAD_WIDTH] if node.is("Reshape") => Some(heads as u64),
+        _ => None,
+    };
+    let blocks = MOST_BATCH / graph.node.iter().filter_map(heads).max()?;
+    Some(blocks * QUERIES as u64 / POSITIONS_PER_LATENT)
 }
 
 pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {

@@ -55,7 +55,7 @@ struct Narrowing<'a> {
 pub struct Candidate {
     pub label: String,
     pub output: String,
-    /// The float tensors that it computes from or writes.
+    /// The float tensors that it reads or writes, apart from constants.
     pub tensors: Vec<String>,
     /// The number of its weights, and None for an operator that only follows a layer.
     pub weights: Option<u64>,
@@ -66,11 +66,9 @@ pub fn candidates(model: &Model) -> Vec<Candidate> {
     let mut found = Vec::new();
     for node in &model.graph.node {
         if pass.runs_narrow(node) {
-            let floats = node
-                .input
-                .iter()
-                .chain(&node.output)
-                .filter(|name| pass.types.of(name) == Some(DataType::F32));
+            let floats = node.input.iter().chain(&node.output).filter(|name| {
+                pass.types.of(name) == Some(DataType::F32) && pass.index.constant(name).is_none()
+            });
             let sizes = node
                 .input
                 .iter()

@@ -3,7 +3,7 @@ use crate::audio::distance::Distance;
 use crate::backend::{Tensor, Tensors};
 use crate::onnx::{Attribute, DataType, Index, Model, Node, Opset, Types};
 use crate::passes::layer::Layer;
-use crate::passes::lower::attention::MOST_BATCH;
+use crate::passes::lower::attention::{self, MOST_BATCH};
 use crate::passes::taps;
 use crate::passes::tuning::{self, Tuning};
 use crate::testing::*;
@@ -128,6 +128,7 @@ fn no_matmul_has_a_batch_that_tensorrt_refuses() {
         .flat_map(|tuning| [4096, 5141, 20_000].map(|most| (tuning, most)))
     {
         let mut model = lowered(24, tuning, most_latents);
+        assert!(attention::most_latents(&model.graph) >= Some(most_latents));
         taps::add(&mut model, &["*MatMul*".into()]).unwrap();
         // 64 latents are exactly 17 blocks, so each product shows its heads and its blocks.
         let products: Vec<Tensor> = open(&model).run(&inputs(64, 24)).unwrap().split_off(1);
@@ -142,6 +143,14 @@ fn no_matmul_has_a_batch_that_tensorrt_refuses() {
             );
         }
     }
+}
+
+#[test]
+fn a_lowered_graph_knows_its_longest_call() {
+    assert_eq!(
+        attention::most_latents(&lowered(24, Tuning::Fast, 4096).graph),
+        Some(5138)
+    );
 }
 
 #[test]

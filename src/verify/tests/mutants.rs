@@ -16,6 +16,8 @@ const SIBLINGS: [&[&str]; 8] = [
 const NEW_CONSTANT: &str = "mutant/constant";
 const MOVED: [&str; 2] = ["mutant/start", "mutant/end"];
 
+type Nudge = fn(f32) -> f32;
+
 /// One node in place of another, with the constant that it needs.
 pub struct Mutant {
     /// The node's name and the edit, such as `lim/Min_3: becomes Max`.
@@ -195,7 +197,7 @@ impl Editor<'_> {
             .into_iter()
             .map(|value| value as f32)
             .collect();
-        let edits: [(&str, fn(f32) -> f32); 6] = [
+        let edits: [(&str, Nudge); 6] = [
             ("is one float higher", f32::next_up),
             ("is one float lower", f32::next_down),
             ("is 0.1% larger", |value| value * 1.001),

@@ -12,7 +12,75 @@ use wildmatch::WildMatch;
 const SAMPLE: usize = 12;
 
 /// A form of the graft, patterns of its mutants' names, and why those compute what it does.
-const EQUIVALENT: &[(&str, &[&str], &str)] = &[];
+const EQUIVALENT: &[(&str, &[&str], &str)] = &[
+    (
+        "*",
+        &[
+            "lim/Slice: input 2 has 3 at 0",
+            "lim/Slice: input 3 has -1 at 0",
+        ],
+        "a shape of two sizes ends at 2, and its only axis is also -1",
+    ),
+    (
+        "*",
+        &["lim/Pad: pads in mode edge"],
+        "repeating a ragged block's last level leaves its peak as it is",
+    ),
+    (
+        "fixed",
+        &[
+            "lim/Greater: becomes GreaterOrEqual",
+            "lim/Greater: input 1 is one float lower",
+        ],
+        "at a peak equal to the ceiling the ratio is exactly 1",
+    ),
+    (
+        "*",
+        &[
+            "lim/Pad_1: pads in mode edge",
+            "lim/Pad_1: input 2 is one float higher",
+            "lim/Pad_1: input 2 is 0.1% larger",
+        ],
+        "a minimum that reaches the padding also holds the outermost block's gain, which is no larger",
+    ),
+    (
+        "*",
+        &[
+            "lim/Min_8: is bypassed by input 0",
+            "lim/Min_8: input 1 is one float higher",
+            "lim/Min_8: input 1 is 0.1% larger",
+        ],
+        "the taps sum to exactly 1 in float32, so only a GPU's fused multiply-add could pass 1",
+    ),
+    (
+        "*",
+        &["lim/Pad_3: input 1 has 2 at 3"],
+        "the last Slice drops the extra ramp",
+    ),
+    (
+        "fixed",
+        &[
+            "lim/Clip: is bypassed*",
+            "lim/Clip: * dropped",
+            "lim/Clip: * float *",
+            "lim/Clip: * 0.1% *",
+        ],
+        "under a ceiling of 0.977 nothing comes near the PCM's bounds; the other form reaches them",
+    ),
+    (
+        "ceiling-input",
+        &["lim/Clip: input ? is one float *"],
+        "a bound 0.002 away from 32767 rounds to 32767",
+    ),
+    (
+        "ceiling-input",
+        &[
+            "lim/Where: input 1 is one float higher",
+            "lim/Where: input 1 is 0.1% larger",
+        ],
+        "no finite peak is above the largest float, or above infinity",
+    ),
+];
 
 struct Form {
     name: &'static str,
@@ -103,7 +171,16 @@ impl Form {
 
 #[track_caller]
 fn assert_none_survives(forms: &[Form]) {
-    let survivors: Vec<String> = forms.iter().flat_map(Form::judge).collect();
+    let survivors: Vec<String> = std::thread::scope(|scope| {
+        let judging: Vec<_> = forms
+            .iter()
+            .map(|form| scope.spawn(|| form.judge()))
+            .collect();
+        judging
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
+    });
     assert!(
         survivors.is_empty(),
         "these mutants pass:\n{}",
@@ -124,7 +201,5 @@ fn no_mutant_of_a_seeded_sample_survives() {
 #[test]
 #[ignore = "takes minutes; scripts/nightly runs it"]
 fn nightly_no_mutant_at_all_survives() {
-    let mut forms = forms();
-    forms.retain(|form| std::env::var("MUTATION_FORM").map_or(true, |only| only == form.name));
-    assert_none_survives(&forms);
+    assert_none_survives(&forms());
 }
