@@ -192,7 +192,8 @@ impl Decoder {
         whole.ok_or(Error::Run("the decoder made no audio".into()))
     }
 
-    /// Hands over the audio piece by piece as it is made, so that memory does not grow with its length.
+    /// Hands over the audio piece by piece as it is made, so that memory does not grow with its
+    /// length.
     pub fn decode_each(
         &mut self,
         latent: &Latent,

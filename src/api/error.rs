@@ -33,7 +33,8 @@ pub enum Error {
 }
 
 pub(super) trait Classify<T> {
-    /// Refusals and failures of I/O are known by their cause. Any other error is of the `usual` kind.
+    /// Refusals and failures of I/O are known by their cause. Any other error is of the `usual`
+    /// kind.
     fn or_else_is(self, usual: fn(String) -> Error) -> Result<T, Error>;
 }
 

@@ -22,7 +22,8 @@ impl Runtime {
         self
     }
 
-    /// Names a TensorRT installation, a virtual environment, or `rtx-1.6`. A process can load only one.
+    /// Names a TensorRT installation, a virtual environment, or `rtx-1.6`. A process can load only
+    /// one.
     #[must_use]
     pub fn tensorrt(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.native.tensorrt = Some(folder.into());

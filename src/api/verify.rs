@@ -31,7 +31,8 @@ pub struct Verify {
 pub struct Report(report::Report);
 
 impl Verify {
-    /// The quick suite. A folder is held to what it was built with, and a pair to 0.977 at 44100 Hz.
+    /// The quick suite. A folder is held to what it was built with, and a pair to 0.977 at 44100
+    /// Hz.
     pub fn new() -> Self {
         Self::default()
     }

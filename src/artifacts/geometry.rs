@@ -18,7 +18,8 @@ pub struct Codec {
     pub window: usize,
     pub decoder_overlap: usize,
     pub encoder_overlap: usize,
-    /// False for a codec that remembers more than any overlap, and so takes each signal in one call.
+    /// False for a codec that remembers more than any overlap, and so takes each signal in one
+    /// call.
     #[serde(skip_serializing_if = "Clone::clone")]
     pub windowed: bool,
     /// For a codec whose latents are integer codes: how many each codebook has.

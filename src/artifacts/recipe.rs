@@ -212,13 +212,12 @@ impl Recipe {
         self.max_tuning_error_db.unwrap_or(USUAL_TUNING_BOUND_DB)
     }
 
-    /// A copy of a built-in recipe that lacks the key, as in older manifests, has that recipe's bound.
-    pub fn error_bound_db(&self, precision: Precision) -> f64 {
+    /// A copy of a built-in recipe that lacks the key, as in older manifests, has that recipe's
+    /// bound.
+    pub fn error_bound_db(&self, precision: Precision) -> Option<f64> {
         let namesake = || Self::named(&self.name).ok()?.pop()?.max_error_db;
         let bounds = self.max_error_db.clone().or_else(namesake);
-        bounds
-            .and_then(|bounds| bounds.get(precision))
-            .unwrap_or(USUAL_ERROR_BOUND_DB)
+        bounds.and_then(|bounds| bounds.get(precision))
     }
 
     /// The decoder's `inputs`, as absolute paths.
@@ -246,8 +245,8 @@ impl Recipe {
             .chain(self.encoder.iter().map(|encoder| (Kind::Enc, encoder)))
     }
 
-    /// The part of a recipe whose contract a graph meets. Among several it is the one that says most
-    /// about the graph, and on a tie none.
+    /// The part of a recipe whose contract a graph meets. Among several it is the one that says
+    /// most about the graph, and on a tie none.
     pub fn describing<'r>(
         recipes: &'r [Self],
         graph: &Graph,

@@ -58,7 +58,8 @@ impl Decoder {
         }
         std::io::Seek::rewind(&mut file)?;
         contained(|| {
-            // If it can seek, `symphonia` guesses an MP3's length from its first frames, and stops there.
+            // If it can seek, `symphonia` guesses an MP3's length from its first frames, and stops
+            // there.
             let source: Box<dyn MediaSource> = if is_mp3 {
                 Box::new(ReadOnlySource::new(file))
             } else {

@@ -55,7 +55,8 @@ impl Runtime {
         }
     }
 
-    /// `backend` if it runs plans for all these targets, and otherwise the CPU where that is allowed.
+    /// `backend` if it runs plans for all these targets, and otherwise the CPU where that is
+    /// allowed.
     pub fn running<'t>(
         &self,
         backend: Box<dyn Backend>,

@@ -58,7 +58,8 @@ impl Binding {
         );
         let fits =
             |(dim, &size): (&Dim, &usize)| dim.fixed().is_none_or(|fixed| fixed == size as u64);
-        // ONNX Runtime reports an undeclared shape as it does a scalar's, and checks scalars itself.
+        // ONNX Runtime reports an undeclared shape as it does a scalar's, and checks scalars
+        // itself.
         ensure!(
             dims.is_empty() || dims.len() == shape.len() && dims.iter().zip(shape).all(fits),
             "input {name:?}: expected the shape {}, found {shape:?}",

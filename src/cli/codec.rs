@@ -17,7 +17,8 @@ use std::time::Instant;
 /// Which codec runs, and how.
 #[derive(Args)]
 struct Codec {
-    /// A finished output folder to run, as it was built; --variant and --precision choose among its codecs
+    /// A finished output folder to run, as it was built; --variant and --precision choose among its
+    /// codecs
     #[arg(long, value_name = "DIR", conflicts_with_all = ["recipe", "tuning", "model_dir", "revision", "sha256", "out"])]
     engines: Option<PathBuf>,
     /// The pipeline's output folder, whose files are reused where they are current

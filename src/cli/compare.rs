@@ -18,7 +18,8 @@ pub struct Arguments {
     /// A graph or a plan
     #[arg(value_name = "A")]
     a: PathBuf,
-    /// A graph, a plan, or saved outputs (.npz, .npy) [default: A, with A on the CPU and B on the GPU]
+    /// A graph, a plan, or saved outputs (.npz, .npy) [default: A, with A on the CPU and B on the
+    /// GPU]
     #[arg(value_name = "B")]
     b: Option<PathBuf>,
     /// Compare the outputs of the nodes with such names too; * and ? are wildcards

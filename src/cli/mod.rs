@@ -31,9 +31,11 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Grafts a limiter into ONNX audio decoders, builds TensorRT engines, and proves the limiter exact.
+/// Grafts a limiter into ONNX audio decoders, builds TensorRT engines, and proves the limiter
+/// exact.
 ///
-/// With no command it runs the whole pipeline. Exit 0: passed. Exit 1: a check failed. Exit 2: could not run.
+/// With no command it runs the whole pipeline. Exit 0: passed. Exit 1: a check failed. Exit 2:
+/// could not run.
 #[derive(Parser)]
 #[command(name = "engine-build", version, max_term_width = 120)]
 struct Cli {
@@ -57,7 +59,8 @@ struct Global {
     /// Never download anything
     #[arg(long, global = true)]
     offline: bool,
-    /// A TensorRT installation or virtual environment, or rtx-1.6 for a GPU that TensorRT-RTX 1.7 does not serve
+    /// A TensorRT installation or virtual environment, or rtx-1.6 for a GPU that TensorRT-RTX 1.7
+    /// does not serve
     #[arg(long, global = true, value_name = "DIR|rtx-1.6")]
     tensorrt: Option<PathBuf>,
     /// A TensorRT plugin library to load

@@ -57,13 +57,15 @@ impl Limiter {
 #[derive(Args)]
 #[command(next_help_heading = "Models")]
 pub struct Models {
-    /// demo, same-s, same-l, mimi or mimi-codes; in the pipeline also all, for both SAME codecs [default: demo]
+    /// demo, same-s, same-l, mimi or mimi-codes; in the pipeline also all, for both SAME codecs
+    /// [default: demo]
     #[arg(long, value_name = "NAME")]
     pub variant: Option<String>,
     /// A recipe of your own, in place of a variant
     #[arg(long, value_name = "FILE.toml", conflicts_with = "variant")]
     pub recipe: Option<PathBuf>,
-    /// The precision of the graphs and engines [default: the recipe's: fp16 for same-l, bf16 for same-s]
+    /// The precision of the graphs and engines [default: the recipe's: fp16 for same-l, bf16 for
+    /// same-s]
     #[arg(long, value_enum)]
     pub precision: Option<Precision>,
     /// How SAME-L's attention is written [default: fast, and exact for fp32]
@@ -127,10 +129,12 @@ impl Models {
 #[derive(Args)]
 #[command(next_help_heading = "Builder")]
 pub struct Building {
-    /// The compute capabilities to build for, such as 89 or 86,89 [default: the GPU's, or all that TensorRT-RTX serves]
+    /// The compute capabilities to build for, such as 89 or 86,89 [default: the GPU's, or all that
+    /// TensorRT-RTX serves]
     #[arg(long, value_name = "CC", value_delimiter = ',', value_parser = compute_capability)]
     sm: Vec<u32>,
-    /// A profile's smallest shapes, such as latent:1x256x1; repeat all three options for more profiles
+    /// A profile's smallest shapes, such as latent:1x256x1; repeat all three options for more
+    /// profiles
     #[arg(long, value_name = "SHAPES", aliases = ["minShapes", "trt-min-shapes"])]
     min_shapes: Vec<Shapes>,
     /// A profile's usual shapes
@@ -284,7 +288,8 @@ pub struct Signals {
     /// On a GPU, check only this optimization profile, where another's scratch does not fit
     #[arg(long, value_name = "N")]
     profile: Option<usize>,
-    /// The most error that reduced precision may add to the audio, such as -40dB [default: the recipe's, or -30dB]
+    /// The most error that reduced precision may add to the audio, such as -40dB [default: the
+    /// recipe's, or -30dB]
     #[arg(long, value_name = "X", allow_hyphen_values = true, value_parser = error_bound)]
     pub max_error: Option<f64>,
     #[command(flatten)]

@@ -86,7 +86,8 @@ impl Decoder {
             1,
             lane,
         )?;
-        // A latent that only makes the length even would still pull the limiter's gain down before it.
+        // A latent that only makes the length even would still pull the limiter's gain down before
+        // it.
         if let Some(last) = windows.last_mut().filter(|last| last.span.end > length)
             && self.takes(last.span.len() - 1, lane)?
         {

@@ -26,7 +26,8 @@ pub struct StoredLatent {
     entry: usize,
 }
 
-/// Each entry of the file's batch, checked against the codec and the decoder's `width` if that is known.
+/// Each entry of the file's batch, checked against the codec and the decoder's `width` if that is
+/// known.
 pub fn open(path: &Path, codec: &Codec, width: Option<usize>) -> Result<Vec<StoredLatent>> {
     let mut arrays = arrays::open(path)?;
     let mut open = || {

@@ -206,7 +206,8 @@ impl Session {
         }
     }
 
-    /// The channels of the signal, `[batch, channels, length]`, where the model or a profile fixes them.
+    /// The channels of the signal, `[batch, channels, length]`, where the model or a profile fixes
+    /// them.
     pub fn signal_width(&self) -> Result<usize> {
         let Binding { name, dims, .. } = self.signal()?;
         let in_profile = || self.profiles.first()?.opt.0.get(name)?.get(1).copied();
@@ -245,7 +246,8 @@ impl Session {
     }
 
     /// Picks the model's inputs out of what is given, in the types that it takes. A lone array with
-    /// no name is the signal. Unless they are given, state is zeros and the ceiling is the session's.
+    /// no name is the signal. Unless they are given, state is zeros and the ceiling is the
+    /// session's.
     pub fn fit(&self, mut given: Tensors) -> Result<Tensors> {
         if let Ok(signal) = self.signal()
             && let Some(lone) = given.remove("")
@@ -309,7 +311,8 @@ impl Session {
         self.runner.run(&inputs)
     }
 
-    /// One call of a stream, which takes the state that the last one left. Returns the first output.
+    /// One call of a stream, which takes the state that the last one left. Returns the first
+    /// output.
     pub fn continue_stream(&mut self, mut given: Tensors, lane: Lane) -> Result<Tensor> {
         given.extend(self.state.clone());
         let mut outputs = self.run(given, lane)?;

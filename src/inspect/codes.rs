@@ -19,7 +19,8 @@ const MOVES: [&str; 10] = [
 /// The smallest table that `input` indexes. None if no look-up is evident.
 pub fn codebook_size(graph: &Graph, input: &str) -> Option<u32> {
     let (index, mut sizes) = (Index::new(graph), Vec::new());
-    // Each tensor of codes, with the most that has been added to them: codebooks may share one table.
+    // Each tensor of codes, with the most that has been added to them: codebooks may share one
+    // table.
     let mut codes = std::collections::HashMap::from([(input, 0)]);
     for node in &graph.node {
         let offset_at = |position| codes.get(node.input_at(position)).copied();

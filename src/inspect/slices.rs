@@ -1,7 +1,7 @@
 //! Named parts of an output's last axis, from the model's metadata.
 //!
-//! The key `output_slices` holds a JSON object for the first output, and `output_slices.NAME` one for
-//! that output. Each value is `[start, stop]` or `"start:stop"`, with an optional step.
+//! The key `output_slices` holds a JSON object for the first output, and `output_slices.NAME` one
+//! for that output. Each value is `[start, stop]` or `"start:stop"`, with an optional step.
 
 use crate::onnx::Model;
 use anyhow::{Context, Result, ensure};

@@ -1,7 +1,7 @@
 //! The reference limiter of `limiter/SPEC.md`, three times over.
 //!
-//! `host` and `passes::limiter` do the same float32 operations in the same order. `reference` shares only the
-//! parameters with them, so that agreeing with it means something.
+//! `host` and `passes::limiter` do the same float32 operations in the same order. `reference`
+//! shares only the parameters with them, so that agreeing with it means something.
 
 pub mod host;
 mod params;

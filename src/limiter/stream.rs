@@ -1,4 +1,5 @@
-//! The host limiter on a signal that arrives in pieces, in constant memory and with the same result.
+//! The host limiter on a signal that arrives in pieces, in constant memory and with the same
+//! result.
 
 use super::host::Limiter;
 use super::{BLOCK, LimiterParams};

@@ -153,7 +153,8 @@ impl Tracks {
         })
     }
 
-    /// Takes one call's two outputs and the frames to keep of them, and drops the encoder's padding.
+    /// Takes one call's two outputs and the frames to keep of them, and drops the encoder's
+    /// padding.
     pub fn add(&mut self, raw: &[f32], pcm: &[i32], keep: Range<usize>) -> Result<()> {
         let (channels, keep) = (
             self.channels,

@@ -82,7 +82,8 @@ impl Timed {
 }
 
 impl Request<'_> {
-    /// Takes a graph, a plan, or an output folder, of which it times the limited decoders and the encoders.
+    /// Takes a graph, a plan, or an output folder, of which it times the limited decoders and the
+    /// encoders.
     pub fn run(&self, path: &Path, runtime: &Runtime) -> Result<Timings> {
         let mut found = Vec::new();
         if path.is_dir() {

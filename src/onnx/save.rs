@@ -72,7 +72,8 @@ impl Model {
             .find_map(|(at, source)| Some((at, source.offset_of(piece)?)))
     }
 
-    /// Weights are read from their file and not through the mapping, which would make them resident.
+    /// Weights are read from their file and not through the mapping, which would make them
+    /// resident.
     fn write(&self, pieces: &[Bytes], mut file: &File) -> io::Result<()> {
         let (mut buffer, mut filled) = (vec![0; WRITE_BYTES], 0);
         for piece in pieces {

@@ -1,4 +1,5 @@
-//! Takes a grafted decoder apart for checking: its tail alone, and its raw audio as an extra output.
+//! Takes a grafted decoder apart for checking: its tail alone, and its raw audio as an extra
+//! output.
 
 use super::record::Record;
 use super::tail::{choose_output, clip_before};
@@ -98,7 +99,7 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
         "the graph already uses the name {TAIL_INPUT:?}"
     );
     let dims = [
-        Dim::Fixed(1),
+        Dim::Open("batch".into()),
         Dim::Open("frames".into()),
         Dim::Fixed(channels as u64),
     ];
@@ -116,7 +117,7 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
     let shape: Vec<i64> = match rank {
         1 => vec![-1],
         2 => vec![-1, channels as i64],
-        _ => [1, -1]
+        _ => [0, -1]
             .into_iter()
             .chain(std::iter::repeat_n(1, rank - 3))
             .chain([channels as i64])

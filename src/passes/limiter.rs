@@ -1,6 +1,7 @@
 //! The limiter as ONNX nodes.
 //!
-//! There is no Resize, which drifts from sample 2^23 on, and no Conv, which TensorRT may run in TF32.
+//! There is no Resize, which drifts from sample 2^23 on, and no Conv, which TensorRT may run in
+//! TF32.
 
 use crate::limiter::taps::{ramp, smoothing_taps};
 use crate::limiter::{BLOCK, Ceiling, LimiterParams};

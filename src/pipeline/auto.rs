@@ -4,13 +4,14 @@ use super::graphs::Half;
 use super::sources::Sources;
 use super::variant::Variant;
 use crate::artifacts::manifest::{WideNode, Widening};
+use crate::artifacts::recipe::USUAL_ERROR_BOUND_DB;
 use crate::artifacts::{Kind, Member};
 use crate::audio::finite;
 use crate::backend::native::Native;
 use crate::backend::{Cpu, Runnable};
 use crate::files::{self, Stamp};
 use crate::passes::precision::{self, Candidate, Precision, ranges, search};
-use crate::verify::{Audition, Material, Pair, Subject, Verifier};
+use crate::verify::{Audition, Material, Pair, Selection, Subject, Verifier};
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -20,7 +21,8 @@ const HEADROOM: f64 = 4.0;
 /// The search aims this far under the bound, since an engine rounds differently from the CPU.
 const MARGIN_DB: f64 = 0.5;
 
-/// What `out` records, if that was found for the same model, bound and audio, and else a new search.
+/// What `out` records, if that was found for the same model, bound and audio, and else a new
+/// search.
 pub fn settle(
     variant: &Variant,
     material: &Material,
@@ -29,9 +31,12 @@ pub fn settle(
     native: &Native,
 ) -> Result<Widening> {
     let decoder = Half::load(variant, Kind::Dec, sources, out)?;
-    let bound_db = variant
+    let asked = variant
         .max_error_db
-        .unwrap_or(variant.recipe.error_bound_db(Precision::Auto));
+        .or(variant.recipe.error_bound_db(Precision::Auto));
+    let bound_db = asked
+        .or(decoder.widening().map(|old| old.bound_db))
+        .unwrap_or(USUAL_ERROR_BOUND_DB);
     let tuned_on = digest(material);
     let still_holds = |old: &&Widening| {
         old.bound_db == bound_db && (tuned_on.is_none() || old.tuned_on == tuned_on)
@@ -80,9 +85,15 @@ fn digest(material: &Material) -> Option<String> {
         stamp.map_or(jiff::Timestamp::now().to_string(), |stamp| stamp.sha256)
     };
     let hashes: String = material.selection.files().map(hash).collect();
+    let Selection {
+        conversion,
+        chunking,
+        only,
+        ..
+    } = &material.selection;
     material
         .has_given()
-        .then(|| files::sha256_hex(format!("{hashes} {:?}", material.selection.conversion)))
+        .then(|| files::sha256_hex(format!("{hashes} {conversion:?} {chunking:?} {only:?}")))
 }
 
 fn find(decoder: &Half, audition: &Audition, bound_db: f64) -> Result<Widening> {

@@ -95,7 +95,8 @@ impl Found {
         })
     }
 
-    /// Goes by the plans and their manifests. The folder's report can only add plans that must be there.
+    /// Goes by the plans and their manifests. The folder's report can only add plans that must be
+    /// there.
     pub fn in_folder(path: &Path, runtime: &Runtime) -> Result<Self> {
         let (lock, backend) = (folder::lock_to_read(path), runtime.backend()?);
         let last_runs = Report::load(&path.join(REPORT))
@@ -130,6 +131,11 @@ impl Found {
                 };
                 inputs.extend([Manifest::path_for(&file), file]);
             }
+            inputs.extend(
+                Member::ALL
+                    .into_iter()
+                    .flat_map(|member| files_behind(built, member)),
+            );
             entries.push(entry);
         }
         Ok(Self {
@@ -239,7 +245,20 @@ fn bound_from_manifest(decoder: &Path) -> Option<f64> {
         .into_iter()
         .find(|precision| name.starts_with(&format!("dec_{precision}_")));
     let given = manifest.held_to.and_then(|held| held.max_error_db);
-    given.or_else(|| Some(manifest.recipe?.error_bound_db(precision?)))
+    given.or_else(|| manifest.recipe?.error_bound_db(precision?))
+}
+
+/// A member's graph and the model that it came from, each with its side files.
+fn files_behind(built: &Built, member: Member) -> Vec<PathBuf> {
+    let sources = built
+        .manifest(member)
+        .into_iter()
+        .flat_map(|manifest| manifest.sources);
+    let graph = Runnable::of_graph(GraphSource::File(built.graph(member)));
+    sources
+        .map(|source| source.path.into())
+        .chain(graph.files())
+        .collect()
 }
 
 fn stamp(path: &Path) -> Result<Stamp> {

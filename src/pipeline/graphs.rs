@@ -147,7 +147,8 @@ impl<'v> Half<'v> {
         match self.variant.names.precision {
             Precision::Fp32 => false,
             Precision::Auto => self.kind == Kind::Dec,
-            // Upstream leaves the rest of such a graph to a builder flag, which a strongly typed build lacks.
+            // Upstream leaves the rest of such a graph to a builder flag, which a strongly typed
+            // build lacks.
             Precision::Fp8 => !precision::has_narrow_weights(&self.source.graph),
             wanted => wanted != self.held,
         }

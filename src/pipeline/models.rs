@@ -141,7 +141,8 @@ impl Models {
         })
     }
 
-    /// What a manifest does not say comes from the built-in recipe that the graph fits, and then from its graft.
+    /// What a manifest does not say comes from the built-in recipe that the graph fits, and then
+    /// from its graft.
     fn of_file(path: &Path, member: Member, runtime: &Runtime) -> Result<Self> {
         let (backend, runnable) = (runtime.backend()?, folder::runnable_at(path)?);
         let (manifest, model) = (
@@ -223,7 +224,8 @@ impl Models {
     }
 }
 
-/// The pipeline's own engines, if its graphs are current and they were built from those for this GPU.
+/// The pipeline's own engines, if its graphs are current and they were built from those for this
+/// GPU.
 fn current_engines(
     products: &Products,
     out: &Path,

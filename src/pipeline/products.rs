@@ -122,7 +122,8 @@ impl<'v> Products<'v> {
         Ok(())
     }
 
-    /// Builds the engines of the graphs that are saved and have targets. The others run as they are.
+    /// Builds the engines of the graphs that are saved and have targets. The others run as they
+    /// are.
     pub fn build(self, builder: &Builder) -> Result<Made> {
         let (variant, mut made) = (
             self.variant,

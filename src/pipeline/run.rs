@@ -144,8 +144,13 @@ impl Pipeline {
                 &self.runtime.native,
             )
         });
+        let widening = widening.transpose()?;
         Ok(Variant {
-            widening: widening.transpose()?,
+            max_error_db: widening
+                .as_ref()
+                .map(|widening| widening.bound_db)
+                .or(variant.max_error_db),
+            widening,
             ..variant.clone()
         })
     }

@@ -12,7 +12,8 @@ use crate::passes::lower::attention;
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 
-/// With no `profiles`, a codec gets its usual ones. Returns the plan's manifest, and whether the builder ran.
+/// With no `profiles`, a codec gets its usual ones. Returns the plan's manifest, and whether the
+/// builder ran.
 pub fn build_file(
     builder: &Builder,
     graph: &Path,

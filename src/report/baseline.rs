@@ -182,7 +182,8 @@ fn risen_errors(before: &Run, now: &Run) -> Vec<String> {
                     .or(of_its_form)
                     .map(|error| level(error.error_to_signal_db)),
             ),
-            // A report with a figure but no such check did not round float16 results, and read too low.
+            // A report with a figure but no such check did not round float16 results, and read too
+            // low.
             ("precision", of_check("precision.error")),
             ("tuning", of_check("tuning.error")),
         ]

@@ -1,4 +1,5 @@
-//! One file in and one out, in constant memory: latents to audio, audio to latents, audio to limited audio.
+//! One file in and one out, in constant memory: latents to audio, audio to latents, audio to
+//! limited audio.
 
 pub mod decode;
 pub mod encode;

@@ -10,11 +10,13 @@ use anyhow::Result;
 
 /// What is allowed however exact the precision: TF32 keeps no more bits than float16 does.
 const ALWAYS_ALLOWED_DB: f64 = -25.0;
-/// Two roundings of one graph are 3 dB further from each other than from float32. This is twice that.
+/// Two roundings of one graph are 3 dB further from each other than from float32. This is twice
+/// that.
 const MARGIN_DB: f64 = 6.0;
 /// Unrelated outputs differ by 3 dB and silence by 0 dB, and neither may pass.
 const NEVER_ALLOWED_DB: f64 = -6.0;
-/// A near tie flips a code, and with it those of the later codebooks. Unrelated codes hardly ever agree.
+/// A near tie flips a code, and with it those of the later codebooks. Unrelated codes hardly ever
+/// agree.
 const USUAL_AGREEMENT: f64 = 0.75;
 const LEAST_AGREEMENT: f64 = 0.25;
 

@@ -21,7 +21,8 @@ struct Stimuli {
     other: Option<Tensors>,
 }
 
-/// `group` starts the checks' names. An engine is held to the graph of `model`, where that is given.
+/// `group` starts the checks' names. An engine is held to the graph of `model`, where that is
+/// given.
 pub fn of_decoder(
     job: &Job,
     decoder: &mut Decoder,

@@ -38,7 +38,7 @@ pub fn check(
             },
         );
         run(params.ceiling, &mut tally)?;
-        if !tally.is_right() {
+        if tally.cases.is_empty() || !tally.is_right() {
             failures.push((linear, tally));
         }
     }

@@ -45,7 +45,8 @@ pub fn mismatch(job: &Job, check: &str, differences: &Differences) -> Option<Mis
     })
 }
 
-/// Runs a failed call on a probe, whose PCM and raw audio come from one trunk, and says what that shows.
+/// Runs a failed call on a probe, whose PCM and raw audio come from one trunk, and says what that
+/// shows.
 pub fn probe(
     job: &Job,
     pair: &Pair,

@@ -64,7 +64,8 @@ impl Maker {
         lengths.flat_map(both).collect()
     }
 
-    /// From the first block to the first that no longer reaches the end, and the same from the last.
+    /// From the first block to the first that no longer reaches the end, and the same from the
+    /// last.
     fn near_the_ends(&self) -> Vec<Vec<f32>> {
         let frames = 3 * self.margin;
         let distances = (0..=self.margin + BLOCK).step_by(BLOCK + 1);
@@ -117,7 +118,8 @@ impl Maker {
             .collect()
     }
 
-    /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its frame.
+    /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its
+    /// frame.
     fn overshoot(&self, frames: usize, frame: usize, level: f32) -> Vec<f32> {
         let quiet = |at: usize| {
             let sample = 0.45 * self.ceiling.min(1.0) * (0.31 * at as f32 + 1.0).sin();

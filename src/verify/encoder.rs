@@ -77,7 +77,8 @@ fn non_finite_values(latent: &dyn Sequence) -> Result<usize> {
     (0..latent.length()).map(in_step).sum()
 }
 
-/// Two windows against one call, on a signal that is long enough and where a profile takes that call.
+/// Two windows against one call, on a signal that is long enough and where a profile takes that
+/// call.
 fn codes_across_seams(encoder: &mut Encoder, audio: &Spool, lane: Lane) -> Result<Option<Check>> {
     let (setting, step) = (encoder.setting, encoder.setting.codec.samples_per_latent);
     if !setting.splits() || audio.rows() <= setting.codec.window * step {

@@ -5,7 +5,8 @@ use super::job::Job;
 use super::raw::{self, RawAudio, Recorded};
 use super::subject::Graphs;
 use super::variations::Variations;
-use super::{Pair, behaviour, seams, unclipped};
+use super::{Pair, behaviour, reference_error, seams, unclipped};
+use crate::backend::Tensors;
 use crate::backend::profile::Shapes;
 use crate::codec::{Chunking, Decoder, Lane, Refusal};
 use crate::onnx::{Model, Node};
@@ -52,6 +53,8 @@ pub fn run(
                 &raw,
             )?);
             checks.push(seams::check(job, &mut noclip, &mut raw)?);
+        } else {
+            raw.batch_is_untried = takes_a_batch(&mut noclip, example);
         }
         if raw.randomness.is_none() && job.material.selection.only.is_empty() {
             let (lanes, has_random_operator) = (&lanes(job, &noclip)?, random.is_some());
@@ -90,7 +93,8 @@ pub fn record_cases(
         cases.extend(random_cases(job, &noclip)?);
     }
     let (calls, mut left_out) = plan_calls(job, &cases, &noclip)?;
-    // Profiles promise that a length runs. Without them, or beside the user's own input, nothing does.
+    // Profiles promise that a length runs. Without them, or beside the user's own input, nothing
+    // does.
     let must_run_all = !noclip.session.profiles_in(None).is_empty() && !job.material.has_given();
     let mut raw = RawAudio::new(cases, &noclip)?;
     for (done, (call, is_heard)) in calls.iter().enumerate() {
@@ -101,6 +105,9 @@ pub fn record_cases(
             Ok(_) => {}
         }
     }
+    if job.material.has_given() && job.subject.encoder.is_none() {
+        left_out = drop_foreign_latents(job, pair, &mut raw)?.or(left_out);
+    }
     match left_out {
         Some(reason) if raw.calls.is_empty() => {
             bail!("none of the inputs can be decoded: {reason}")
@@ -109,6 +116,45 @@ pub fn record_cases(
         None => {}
     }
     Ok((noclip, raw))
+}
+
+/// A random latent may be outside what a decoder is defined for, such as a magnitude spectrum. One
+/// that only 16 bits cannot take stays, as the fault that it is. Returns why any was dropped.
+fn drop_foreign_latents(job: &Job, pair: &Pair, raw: &mut RawAudio) -> Result<Option<String>> {
+    let is_suspect = |recorded: &Recorded| recorded.peak.is_nan() && !recorded.call.case.is_given;
+    let Some(suspect) = raw.calls.iter().find(|recorded| is_suspect(recorded)) else {
+        return Ok(None);
+    };
+    if let Some(float32) = reference_error::float32_of(pair)? {
+        let audio = raw::run(&suspect.call, &mut job.open_decoder(&float32, &raw.cases)?)?;
+        if audio.to_f64().iter().all(|sample| sample.is_finite()) {
+            return Ok(None);
+        }
+    }
+    let reason = format!("{:?} is not finite even in float32", suspect.call.case.name);
+    raw.calls.retain(|recorded| !is_suspect(recorded));
+    Ok(Some(reason))
+}
+
+/// Whether the decoder takes two signals at once.
+fn takes_a_batch(noclip: &mut Decoder, example: &Tensors) -> bool {
+    let mut inputs = example.clone();
+    for input in noclip
+        .session
+        .inputs()
+        .iter()
+        .filter(|input| input.dims.first().is_some_and(|dim| dim.fixed().is_none()))
+    {
+        inputs.extend(
+            example
+                .get(&input.name)
+                .and_then(|value| value.resized(0, 2).ok())
+                .map(|value| (input.name.clone(), value)),
+        );
+    }
+    noclip
+        .call(inputs, None)
+        .is_ok_and(|audio| audio.shape()[0] == 2)
 }
 
 fn random_operator(model: &Model) -> Option<&Node> {

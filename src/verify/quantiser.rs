@@ -1,4 +1,5 @@
-//! Measures truncation, rounding and dither, from what the tail's two forms emit where they can run.
+//! Measures truncation, rounding and dither, from what the tail's two forms emit where they can
+//! run.
 
 use super::tail::Tail;
 use crate::audio::distance::Distance;
@@ -117,7 +118,8 @@ pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Ve
         .filter(|&level| from_decibels(level) < params.ceiling.linear().into())
         .collect();
     let mut studies = Vec::new();
-    // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no distortion.
+    // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no
+    // distortion.
     for (form, (name, error_power, in_phase)) in [
         ("truncate", 1.0 / 3.0, 2.0 / (PI * PI)),
         ("nearest", 1.0 / 12.0, 0.0),

@@ -18,7 +18,8 @@ pub struct Recorded {
     pub call: Call,
     /// Batch, frames and channels.
     pub shape: [usize; 3],
-    /// Whether it is a case's own window in the first lane, and so stands for audio that a user hears.
+    /// Whether it is a case's own window in the first lane, and so stands for audio that a user
+    /// hears.
     pub is_heard: bool,
     /// NaN if any sample is not finite.
     pub peak: f32,
@@ -31,6 +32,8 @@ pub struct RawAudio {
     pub lane_count: usize,
     /// Why another decode would give other audio, if it would.
     pub randomness: Option<String>,
+    /// The decoder takes a batch, which its randomness leaves to the tail route.
+    pub batch_is_untried: bool,
     samples: Spool,
 }
 
@@ -41,6 +44,7 @@ impl RawAudio {
             calls: Vec::new(),
             lane_count: noclip.session.lanes().len(),
             randomness: None,
+            batch_is_untried: false,
             samples: Spool::new(1)?,
         })
     }

@@ -1,4 +1,5 @@
-//! What speed has cost: the raw audio against that of the same decoder before a step that narrows it.
+//! What speed has cost: the raw audio against that of the same decoder before a step that narrows
+//! it.
 
 use super::job::Job;
 use super::raw::{self, RawAudio, Recorded};
@@ -84,7 +85,7 @@ pub fn check(job: &Job, pair: &Pair, raw: &RawAudio, run: &mut Run) -> Result<()
 }
 
 /// A graph that came narrow is compared with its own weights, computed in float32.
-fn float32_of(pair: &Pair) -> Result<Option<Runnable>> {
+pub fn float32_of(pair: &Pair) -> Result<Option<Runnable>> {
     match (
         &pair.float32,
         &pair.exact.as_ref().unwrap_or(&pair.noclip).graph,
@@ -97,7 +98,8 @@ fn float32_of(pair: &Pair) -> Result<Option<Runnable>> {
     }
 }
 
-/// The user's inputs whole, or else about half a window of the built-in cases; and whatever is not finite.
+/// The user's inputs whole, or else about half a window of the built-in cases; and whatever is not
+/// finite.
 pub fn judged_calls<'r>(job: &Job, raw: &'r RawAudio) -> Vec<&'r Recorded> {
     let mut built_in_latents = 0;
     let is_judged = |recorded: &&Recorded| {

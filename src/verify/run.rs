@@ -225,6 +225,7 @@ fn check_decoders(
                 job,
                 open_tail(cut.tail)?,
                 takes_ceiling,
+                raw.batch_is_untried,
                 &mut run.checks,
             )?);
         }

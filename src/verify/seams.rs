@@ -1,6 +1,6 @@
 //! Stitched windows against one call on the same latents.
 
-use super::cases::Call;
+use super::cases::{Call, Case};
 use super::job::Job;
 use super::raw::RawAudio;
 use super::suite::Level;
@@ -9,6 +9,7 @@ use crate::audio::distance::Distance;
 use crate::codec::{Chunking, Decoder, Lane, Window};
 use crate::report::{Bound, Check};
 use anyhow::Result;
+use std::rc::Rc;
 
 const CHECK: &str = "codec.windows";
 const LEAST_COSINE: f64 = 0.999;
@@ -19,9 +20,18 @@ pub fn check(job: &Job, noclip: &mut Decoder, raw: &mut RawAudio) -> Result<Chec
     if !codec.windowed {
         return Ok(Check::skipped(CHECK, "the codec is not windowed"));
     }
-    let longest = raw
+    // Only a recipe says that its codec is windowed. Beside the user's own input, a pair need not be.
+    let takes_built_in = job.subject.named_for.is_some() || !job.material.has_given();
+    let has_run = |case: &Rc<Case>| {
+        raw.calls
+            .iter()
+            .any(|recorded| Rc::ptr_eq(&recorded.call.case, case))
+    };
+    let usable = raw
         .cases
         .iter()
+        .filter(|case| has_run(case) && (case.is_given || takes_built_in));
+    let longest = usable
         .max_by_key(|case| case.latent().map(|latent| latent.length()))
         .cloned();
     let latent = longest
@@ -70,7 +80,12 @@ pub fn check(job: &Job, noclip: &mut Decoder, raw: &mut RawAudio) -> Result<Chec
         )?;
         anyhow::Ok((raw.audio(&raw.calls[at])?, raw.calls[at].shape))
     };
-    let (whole, [_, whole_frames, channels]) = decode(&one_call, noclip)?;
+    let (whole, [_, whole_frames, channels]) = match decode(&one_call, noclip) {
+        Err(error) if !case.is_given && job.material.has_given() => {
+            return Ok(Check::skipped(CHECK, format!("{error:#}")));
+        }
+        decoded => decoded?,
+    };
     let (mut stitched, mut hop) = (Vec::new(), None);
     for window in &windows {
         let (audio, [_, frames, _]) = decode(window, noclip)?;

@@ -1,4 +1,5 @@
-//! What is verified, and what it is held to. Nothing that a graph says of itself changes the latter.
+//! What is verified, and what it is held to. Nothing that a graph says of itself changes the
+//! latter.
 
 use crate::artifacts::manifest::HeldTo;
 use crate::artifacts::recipe::{Recipe, USUAL_ERROR_BOUND_DB, USUAL_TUNING_BOUND_DB};
@@ -42,7 +43,8 @@ impl Subject {
             max_tuning_error_db: recipe.tuning_bound_db(),
             max_error_db: held
                 .max_error_db
-                .unwrap_or(recipe.error_bound_db(names.precision)),
+                .or(recipe.error_bound_db(names.precision))
+                .unwrap_or(USUAL_ERROR_BOUND_DB),
             contract: recipe.decoder.contract.clone(),
         });
         Self {

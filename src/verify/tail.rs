@@ -7,13 +7,15 @@ use super::job::Job;
 use super::suite::Route;
 use super::{ceilings, edges};
 use crate::artifacts::{Codec, MOST_LATENTS};
-use crate::backend::{Runnable, Sizing, Tensor};
+use crate::backend::{Runnable, Sizing, Tensor, Tensors};
 use crate::codec::{Lane, Session};
 use crate::limiter::LimiterParams;
 use crate::onnx::Model;
 use crate::passes::cut::TAIL_INPUT;
 use crate::report::Check;
 use anyhow::{Result, ensure};
+
+const BATCH_CASE: &str = "derived/batch";
 
 /// A cut tail, ready to run.
 pub struct Tail {
@@ -23,7 +25,8 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// As an engine it has a narrow and a wide profile, and the options that `limited` was built with.
+    /// As an engine it has a narrow and a wide profile, and the options that `limited` was built
+    /// with.
     pub fn open(job: &Job, limited: &Runnable, model: Model, channels: usize) -> Result<Self> {
         let Codec {
             samples_per_latent,
@@ -83,6 +86,37 @@ impl Tail {
         pcm.into_pcm()
     }
 
+    /// A loud and a quiet signal at once, on a back end that takes them.
+    fn add_batch(&mut self, params: &LimiterParams, tally: &mut Tally) -> Result<()> {
+        let (channels, frames) = (self.channels, 3 * params.margin());
+        let loud = Tensor::noise(&[1, frames, channels], 1)?;
+        let inputs: Tensors = [(TAIL_INPUT.into(), loud.resized(0, 2)?)].into();
+        if self.session.check_admits(&inputs, tally.profile).is_ok() {
+            let raw = inputs[TAIL_INPUT].clone().into_f32()?;
+            let pcm = self
+                .session
+                .run_for_first(inputs, tally.profile)?
+                .into_pcm()?;
+            ensure!(
+                pcm.len() == raw.len(),
+                "the tail does not keep the shape of a batch"
+            );
+            for (raw, pcm) in raw
+                .chunks(frames * channels)
+                .zip(pcm.chunks(frames * channels))
+            {
+                tally.add(&Observed {
+                    case: BATCH_CASE,
+                    first_frame: 0,
+                    channels,
+                    raw,
+                    pcm,
+                });
+            }
+        }
+        Ok(())
+    }
+
     /// None if the audio is too long for every profile in use.
     pub fn run_in_any_profile(&mut self, audio: &[f32]) -> Result<Option<Vec<i32>>> {
         let lane = self
@@ -119,6 +153,7 @@ pub fn run(
     job: &Job,
     mut tail: Tail,
     takes_ceiling: bool,
+    needs_batch: bool,
     checks: &mut Vec<Check>,
 ) -> Result<Vec<Tally>> {
     log::info!("running the suite through the tail");
@@ -169,9 +204,13 @@ pub fn run(
     }
     let held = job.subject.params;
     for tally in &mut tallies {
+        if needs_batch && job.material.selection.only.is_empty() {
+            tail.add_batch(&held, tally)?;
+        }
         let left_out = run_edges(job, &mut tail, &held, tally);
         let id = check_id("tail", "every-case", tally.profile);
-        // Another limiter may be made for whole blocks, and the codec route shows if that is enough.
+        // Another limiter may be made for whole blocks, and the codec route shows if that is
+        // enough.
         checks.extend(left_out.map(|reason| match job.has_our_limiter {
             true => Check::none(id, 1, "refused").on_failure(|| reason),
             false => Check::skipped(id, reason),

@@ -1,4 +1,5 @@
-//! With a hard clip left in both decoders, the limiter would be exact on audio that is already spoilt.
+//! With a hard clip left in both decoders, the limiter would be exact on audio that is already
+//! spoilt.
 //!
 //! A clip has many spellings, so the audio is asked as well as the graph. However hard a clipped
 //! decoder is driven its audio stops at one level, where many samples sit and few come close. A
@@ -11,11 +12,14 @@ use crate::onnx::Model;
 use crate::passes::cut::{self, HardClip};
 use crate::report::Check;
 use anyhow::Result;
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 const CHECK: &str = "noclip.unclipped";
 /// The deviations of the noise that overdrives a decoder.
 const DRIVES: [f32; 4] = [1.0, 4.0, 16.0, 64.0];
+const MOST_DRIVEN_INPUTS: usize = 4;
+const SIGNS: [f32; 2] = [1.0, -1.0];
 /// Below the peak, as shares of it: the samples that are looked at, and those that are close.
 const BAND: f32 = 0.8;
 const CLOSE: f32 = 0.99;
@@ -68,33 +72,66 @@ fn most_repeats(values: Vec<u32>) -> usize {
     counts.into_values().max().unwrap_or(0)
 }
 
-/// The calls that reached the highest level so far, for each polarity.
+/// One polarity of one channel.
 #[derive(Default)]
-pub struct Extremes([Vec<Extreme>; 2]);
+struct Side {
+    /// The calls that reached the highest level so far.
+    highest: Vec<Extreme>,
+    /// The levels of the plateaus that noise gave. An offset after the clip makes them differ.
+    under_noise: Vec<f32>,
+}
 
-impl Extremes {
-    pub fn add(&mut self, audio: &[f32]) {
-        for (highest, sign) in self.0.iter_mut().zip([1.0, -1.0]) {
-            let extreme = Extreme::of(audio, sign);
-            highest.retain(|known| known.level >= extreme.level);
-            if highest
-                .first()
-                .is_none_or(|known| known.level == extreme.level)
-            {
-                highest.push(extreme);
-            }
+impl Side {
+    fn add(&mut self, extreme: Extreme, is_noise: bool) {
+        self.under_noise
+            .extend((is_noise && extreme.is_plateau).then_some(extreme.level));
+        self.highest.retain(|known| known.level >= extreme.level);
+        if self
+            .highest
+            .first()
+            .is_none_or(|known| known.level == extreme.level)
+        {
+            self.highest.push(extreme);
         }
     }
 
-    pub fn clip_level(&self) -> Option<f32> {
-        let is_clip = |(highest, _): &(&Vec<Extreme>, f32)| {
-            highest.len() >= 2 && highest.iter().any(|extreme| extreme.is_plateau)
-        };
-        self.0
+    fn clip_level(&self) -> Option<f32> {
+        let plateau = self
+            .highest
             .iter()
-            .zip([1.0, -1.0])
-            .find(is_clip)
-            .map(|(highest, sign)| sign * highest[0].level)
+            .find(|extreme| extreme.is_plateau)
+            .filter(|_| self.highest.len() >= 2);
+        plateau
+            .map(|extreme| extreme.level)
+            .or(self.under_noise.get(1).copied())
+    }
+}
+
+/// Both sides of each channel.
+#[derive(Default)]
+struct Extremes(Vec<[Side; 2]>);
+
+impl Extremes {
+    fn add(&mut self, audio: &[f32], channels: usize, is_noise: bool) {
+        self.0
+            .resize_with(channels.max(self.0.len()), Default::default);
+        for (channel, sides) in self.0[..channels].iter_mut().enumerate() {
+            let samples: Vec<f32> = audio
+                .iter()
+                .skip(channel)
+                .step_by(channels)
+                .copied()
+                .collect();
+            sides
+                .iter_mut()
+                .zip(SIGNS)
+                .for_each(|(side, sign)| side.add(Extreme::of(&samples, sign), is_noise));
+        }
+    }
+
+    fn clip_level(&self) -> Option<f32> {
+        let mut sides = self.0.iter().flat_map(|sides| sides.iter().zip(SIGNS));
+        sides.find_map(|(side, sign)| Some(sign * side.clip_level()?))
     }
 }
 
@@ -107,16 +144,16 @@ pub fn check(
 ) -> Result<Option<Check>> {
     let mut extremes = Extremes::default();
     for recorded in raw.calls.iter().filter(|recorded| recorded.is_heard) {
-        extremes.add(&raw.audio(recorded)?);
+        extremes.add(&raw.audio(recorded)?, recorded.shape[2], false);
     }
     for inputs in example.map(overdriven).transpose()?.unwrap_or_default() {
         // A decoder need not survive this.
-        let audio = noclip
-            .call(inputs, None)
-            .and_then(Tensor::into_f32)
-            .unwrap_or_default();
+        let Ok(audio) = noclip.call(inputs, None) else {
+            continue;
+        };
+        let (channels, audio) = (audio.shape()[2], audio.into_f32()?);
         if audio.iter().all(|sample| sample.is_finite()) {
-            extremes.add(&audio);
+            extremes.add(&audio, channels, true);
         }
     }
     let clipped = |why: String| Check::none(CHECK, 1, "hard clips").on_failure(|| why);
@@ -125,14 +162,14 @@ pub fn check(
             (Some(HardClip::LeftIn(node)), _) => {
                 Some(clipped(format!("the raw audio still comes from {node}")))
             }
-            (Some(HardClip::Own(node)), Some(_)) => Some(Check::skipped(
-                CHECK,
-                format!(
-                    "the decoder clips its own audio in {node}, which the graft leaves in place"
-                ),
-            )),
+            (Some(HardClip::Own(node)), Some(_)) => {
+                let reason =
+                    format!("the decoder clips its own audio in {node}, which the graft leaves");
+                Some(Check::skipped(CHECK, reason))
+            }
             (None, Some(level)) => Some(clipped(format!(
-                "however loud the input, the raw audio is cut off flat at {level}; export the decoder without that clamp"
+                "however loud the input, the raw audio is cut off flat at {level}; \
+             export the decoder without that clamp"
             ))),
             _ if graph.is_none() && raw.calls.is_empty() => None,
             _ => Some(Check::none(CHECK, 0, "hard clips")),
@@ -140,27 +177,37 @@ pub fn check(
     )
 }
 
-/// The inputs with ever louder noise in place of the largest that holds floats.
+/// The inputs with ever louder noise in place of each of the largest that hold floats.
 fn overdriven(example: &Tensors) -> Result<Vec<Tensors>> {
-    let floats = example
+    let mut floats: Vec<_> = example
         .iter()
-        .filter(|(_, value)| value.data_type().is_float());
-    let Some((name, value)) = floats.max_by_key(|(_, value)| value.bytes().len()) else {
-        return Ok(Vec::new());
-    };
-    let driven = |(seed, drive): (u64, f32)| {
-        let noise = Tensor::noise(value.shape(), seed)?.into_f32()?;
-        let mut inputs = example.clone();
-        inputs.insert(
-            name.clone(),
-            Tensor::from_f32(
+        .filter(|(_, value)| value.data_type().is_float())
+        .collect();
+    // A cache of each layer may be larger than the latent, but holds nothing at first.
+    floats.sort_by_key(|(_, value)| {
+        (
+            value.bytes().iter().all(|&byte| byte == 0),
+            Reverse(value.bytes().len()),
+        )
+    });
+    let mut all = Vec::new();
+    for (name, value) in floats.into_iter().take(MOST_DRIVEN_INPUTS) {
+        for (seed, drive) in (0..).zip(DRIVES) {
+            let noise = Tensor::noise(value.shape(), seed)?.into_f32()?;
+            let loud = Tensor::from_f32(
                 value.shape(),
                 noise.into_iter().map(|value| value * drive).collect(),
-            )?,
-        );
-        Ok(inputs)
-    };
-    (0..).zip(DRIVES).map(driven).collect()
+            )?;
+            all.push(
+                example
+                    .clone()
+                    .into_iter()
+                    .chain([(name.clone(), loud)])
+                    .collect(),
+            );
+        }
+    }
+    Ok(all)
 }
 
 #[cfg(test)]
@@ -176,9 +223,25 @@ mod tests {
                 .into_iter()
                 .map(|sample| shape(sample * drive))
                 .collect();
-            extremes.add(&audio);
+            extremes.add(&audio, 1, true);
         }
         extremes.clip_level()
+    }
+
+    #[test]
+    fn a_clip_is_found_behind_a_gain_for_each_channel_and_an_offset_for_each_call() {
+        let mut extremes = Extremes::default();
+        for (seed, drive) in (0..).zip(DRIVES) {
+            let clipped = gaussian(8192, seed)
+                .into_iter()
+                .map(|sample| (sample * drive).clamp(-1.0, 1.0));
+            let audio: Vec<f32> = clipped
+                .zip([1.0, 0.9].into_iter().cycle())
+                .map(|(sample, gain)| sample * gain + drive / 1000.0)
+                .collect();
+            extremes.add(&audio, 2, true);
+        }
+        assert_eq!(extremes.clip_level(), Some(1.0 + 0.004));
     }
 
     fn coarse(sample: f32) -> f32 {

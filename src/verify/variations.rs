@@ -256,7 +256,8 @@ pub fn with_shapes(example: &Tensors, shapes: &Shapes) -> Result<Tensors> {
     resized(example, sizes)
 }
 
-/// The least, the optimum and in the nightly suite the largest shapes of a lane's profiles, each once.
+/// The least, the optimum and in the nightly suite the largest shapes of a lane's profiles, each
+/// once.
 pub fn bounds(job: &Job, session: &Session, lane: Lane) -> Vec<(String, Shapes)> {
     let mut all: Vec<(String, Shapes)> = Vec::new();
     for (number, profile) in (lane.unwrap_or(0)..).zip(session.profiles_in(lane)) {

@@ -17,7 +17,8 @@ use anyhow::{Result, ensure};
 /// A model made fit for measuring, and the inputs to measure it on.
 pub struct Rig<'a> {
     backend: &'a dyn Backend,
-    /// Without dither. Its first output is the audio before any clip or limiter, which would hide error.
+    /// Without dither. Its first output is the audio before any clip or limiter, which would hide
+    /// error.
     pub model: Model,
     inputs: Vec<Tensors>,
     original: Vec<Tensor>,

@@ -1,8 +1,8 @@
 //! Five-level weights and their packed form.
 //!
 //! A 4-bit code is, from the high bit down: zeros to pass over (2 bits), sign, and magnitude (1 or
-//! 8). Two codes share a byte, the first in the high half. A stream starts on a byte: it is a row of a
-//! dense layer, or all of a convolution.
+//! 8). Two codes share a byte, the first in the high half. A stream starts on a byte: it is a row
+//! of a dense layer, or all of a convolution.
 
 const MOST_ZEROS: u8 = 3;
 /// How many weights the search for a scale looks at before it is refined on all.

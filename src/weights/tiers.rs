@@ -38,7 +38,8 @@ pub struct Packed {
 const FP8_LARGEST: f64 = 448.0;
 
 impl Tier {
-    /// Also returns the distance from the original weights to those that the graph will compute with.
+    /// Also returns the distance from the original weights to those that the graph will compute
+    /// with.
     pub fn quantise(self, layer: &Layer) -> Result<(Quantised, Distance)> {
         let weights = layer.weight.values()?;
         ensure!(

@@ -30,7 +30,8 @@ impl Framing {
         size.wrapping_neg() % if self.wave64 { 8 } else { 2 }
     }
 
-    /// The name and body size of the chunk that `bytes` start with. Wave64's GUIDs start with the name.
+    /// The name and body size of the chunk that `bytes` start with. Wave64's GUIDs start with the
+    /// name.
     fn header(self, bytes: &[u8]) -> Option<([u8; 4], u64)> {
         let header = bytes.get(..self.header_bytes())?;
         let size = match self.wave64 {
@@ -91,7 +92,8 @@ impl Decoder {
             };
             input.skip(framing.header_bytes() as u64)?;
             if &name == b"SSND" {
-                // AIFF's audio follows an offset, a block size, and as many bytes as the offset says.
+                // AIFF's audio follows an offset, a block size, and as many bytes as the offset
+                // says.
                 let before = 8 + unsigned(input.peek(4)?, true);
                 input.skip(before)?;
                 (name, size) = (
@@ -174,7 +176,8 @@ impl Decoder {
         Ok((decoder, format))
     }
 
-    /// Before any audio is read. A header's word alone is not taken: a pipe's is often a placeholder.
+    /// Before any audio is read. A header's word alone is not taken: a pipe's is often a
+    /// placeholder.
     pub fn expected_frames(&self) -> Option<u64> {
         let declared = self
             .declared_bytes

@@ -25,8 +25,8 @@ struct Slot {
     buffers: Option<(CudaSlice<u8>, PinnedHostSlice<u8>)>,
 }
 
-/// `engine` is valid from `load` until the drop, and is used from one thread at a time. Every shim call below
-/// relies on that.
+/// `engine` is valid from `load` until the drop, and is used from one thread at a time. Every shim
+/// call below relies on that.
 pub struct Cuda {
     shim: &'static shim::Shim,
     engine: shim::Engine,
@@ -51,7 +51,8 @@ impl Cuda {
         plan: &[u8],
         kernel_cache: &Path,
     ) -> Result<Self> {
-        // TensorRT works in the thread's current context. The default stream would make it synchronise.
+        // TensorRT works in the thread's current context. The default stream would make it
+        // synchronise.
         gpu.context.bind_to_thread()?;
         let (shim, stream) = (&tensorrt.shim, gpu.context.new_stream()?);
         let timed_event = || gpu.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
@@ -291,7 +292,8 @@ impl Device for Cuda {
         self.settle()?;
         self.slots[slot].buffers = None;
         let (buffer, address) = self.device_buffer(bytes)?;
-        // SAFETY: the memory is filled at once. No flags: write-combined memory would be slow to read.
+        // SAFETY: the memory is filled at once. No flags: write-combined memory would be slow to
+        // read.
         let pinned = unsafe {
             let mut pinned = self
                 .stream
@@ -404,7 +406,8 @@ impl Drop for Cuda {
         if let Err(error) = self.save_kernels() {
             log::warn!("the next run will compile this engine's kernels again: {error:#}");
         }
-        // SAFETY: the engine is valid, idle, and never used again. Its buffers are dropped after it.
+        // SAFETY: the engine is valid, idle, and never used again. Its buffers are dropped after
+        // it.
         TENSORRT_OPEN.run(|| unsafe { (self.shim.free)(self.engine) });
     }
 }

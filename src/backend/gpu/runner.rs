@@ -229,7 +229,8 @@ impl<D: Device> Runner for GpuRunner<D> {
 
     fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
         self.prepared.take().context("there is no call to repeat")?;
-        // The profiler stays on the context, and waits inside each enqueue, which a capture forbids.
+        // The profiler stays on the context, and waits inside each enqueue, which a capture
+        // forbids.
         self.cuda_graphs = false;
         self.device.kernel_times()
     }

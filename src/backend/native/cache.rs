@@ -21,7 +21,8 @@ pub fn cache() -> Result<PathBuf> {
     )?)?)
 }
 
-/// The cache folder `name`, made by `fill` unless it has a file `proof`. It appears whole or not at all.
+/// The cache folder `name`, made by `fill` unless it has a file `proof`. It appears whole or not at
+/// all.
 pub fn cached(name: &str, proof: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let (cache, folder) = (cache()?, cache()?.join(name));
     if !folder.join(proof).exists() {

@@ -87,7 +87,8 @@ impl TensorRt {
             self.version
         );
         let path = std::path::absolute(path)?;
-        // Older plugin libraries register themselves as they load; newer ones export their creators.
+        // Older plugin libraries register themselves as they load; newer ones export their
+        // creators.
         let library = shim::open(&path)?;
         // SAFETY: the symbol is only looked up, never called.
         if unsafe { library.get::<*const ()>(&b"setLoggerFinder"[..]) }.is_ok() {

@@ -12,7 +12,8 @@ use libloading::os::unix::{RTLD_LAZY, RTLD_LOCAL};
 use std::path::{Path, PathBuf};
 
 const SYSTEM_ROOTS: [&str; 4] = ["/usr", "/usr/local", "/usr/local/tensorrt", "/opt/tensorrt"];
-/// The main library and the parser, standard first because the upstream runtime loads only its plans.
+/// The main library and the parser, standard first because the upstream runtime loads only its
+/// plans.
 const LIBRARIES: [(Flavour, &str, &str); 3] = [
     (
         Flavour::Standard,
@@ -98,7 +99,8 @@ impl Installation {
         }))
     }
 
-    /// The user's own TensorRT: the one named, or else one in the virtual environment or the system.
+    /// The user's own TensorRT: the one named, or else one in the virtual environment or the
+    /// system.
     pub fn of_user(native: &Native) -> Result<Option<Self>> {
         if native.asks_for_rtx_1_6() {
             return Ok(None);

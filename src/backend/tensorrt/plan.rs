@@ -1,7 +1,7 @@
 //! What a plan's first bytes say, which can be read with no GPU.
 //!
-//! The layout is undocumented. It was read off TensorRT-RTX 1.7 plans, so for standard plans it only
-//! words a message, and TensorRT has the last word.
+//! The layout is undocumented. It was read off TensorRT-RTX 1.7 plans, so for standard plans it
+//! only words a message, and TensorRT has the last word.
 
 use super::{Flavour, Version};
 use anyhow::{Context, Result, ensure};

@@ -126,7 +126,8 @@ macro_rules! functions {
         impl Shim {
             pub fn load(path: &Path) -> Result<Self> {
                 let library = open(path)?;
-                // SAFETY: the signatures are those in `shim.cpp`, and the library is never unloaded.
+                // SAFETY: the signatures are those in `shim.cpp`, and the library is never
+                // unloaded.
                 unsafe { Ok(Self { $($name: *library.get(concat!("eb_", stringify!($name)).as_bytes())?,)* }) }
             }
         }
@@ -161,8 +162,8 @@ pub fn open(path: &Path) -> Result<&'static Library> {
 }
 
 pub fn open_with(path: &Path, flags: i32) -> Result<Library> {
-    // SAFETY: loading runs the library's initialisers. It is TensorRT, the shim or a plugin that the
-    // user named, all of which are meant to run in this process.
+    // SAFETY: loading runs the library's initialisers. It is TensorRT, the shim or a plugin that
+    // the user named, all of which are meant to run in this process.
     let library = stage::TENSORRT_LOAD.run(|| unsafe { Library::open(Some(path), flags) });
     library.with_context(|| format!("cannot load {}", path.display()))
 }

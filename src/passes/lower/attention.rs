@@ -145,7 +145,8 @@ impl<'p> Blocks<'p> {
 
     /// `[blocks, 1, 64, 98]`: zero where a query sees a key.
     fn mask(&mut self) -> Result<String> {
-        // Far enough below any score to give a weight of exactly zero, and finite when added to one.
+        // Far enough below any score to give a weight of exactly zero, and finite when added to
+        // one.
         let masked = self.scalar(
             MASKED,
             if self.data_type == DataType::F16 {
@@ -183,7 +184,8 @@ impl<'p> Blocks<'p> {
         Ok(patch.op("Where", &[&sees, &seen, &masked]))
     }
 
-    /// In float16, TensorRT makes one kernel of exactly this chain. Any node added to it undoes that.
+    /// In float16, TensorRT makes one kernel of exactly this chain. Any node added to it undoes
+    /// that.
     fn attend(&mut self, [q, k, v]: [&str; 3], mask: &str) -> Result<String> {
         const HEADS_FIRST: [i64; 4] = [0, 2, 1, 3];
         let (scale, patch) = (self.scalar("scale", SCALE)?, &mut *self.patch);

@@ -27,7 +27,8 @@ pub fn expose_peaks(model: &mut Model, tensors: &[&str]) -> Result<()> {
     patch.apply(model).map(drop)
 }
 
-/// Why a tensor with this peak is unfit for float16, where it must have a factor of `headroom` to spare.
+/// Why a tensor with this peak is unfit for float16, where it must have a factor of `headroom` to
+/// spare.
 pub fn unfit_for_float16(peak: f64, headroom: f64) -> Option<String> {
     let (least, most) = (f64::from(f16::MIN_POSITIVE), f64::from(f16::MAX));
     if peak * headroom > most {

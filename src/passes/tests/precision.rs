@@ -180,8 +180,8 @@ fn widening_same_l_keeps_its_audio() {
     assert!(Distance::between(&before, &after).error_to_signal_db() < -55.0);
 }
 
-/// A dense layer of 16 by 16 at opset 17, in either published fp8 form, with a ReduceMax and a Split
-/// whose forms change on the way to opset 19. Each weight is 0.5 on the diagonal.
+/// A dense layer of 16 by 16 at opset 17, in either published fp8 form, with a ReduceMax and a
+/// Split whose forms change on the way to opset 19. Each weight is 0.5 on the diagonal.
 fn fp8_layer(stored_as_fp8: bool) -> Model {
     let data_type = if stored_as_fp8 {
         DataType::F32

@@ -29,7 +29,8 @@ fn assert_same_outputs(original: &Model, rewritten: &Model, inputs: &Tensors) {
     }
 }
 
-/// One custom node on `x` and, if it has a skip, `skip`. `present` says which of its weights it has.
+/// One custom node on `x` and, if it has a skip, `skip`. `present` says which of its weights it
+/// has.
 fn norm(op_type: &str, opset: i64, present: &[bool], outputs: &[&str], axis: Option<i64>) -> Model {
     let (has_skip, sizes) = (op_type.starts_with("Skip"), [2, 3, 16]);
     let mut model = Model::blank(

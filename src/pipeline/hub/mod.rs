@@ -14,7 +14,8 @@ pub struct Hub {
     client: Client,
     repository: String,
     cache: PathBuf,
-    /// A branch or tag at first, and a commit once one file has been found, so that all files match.
+    /// A branch or tag at first, and a commit once one file has been found, so that all files
+    /// match.
     revision: String,
     offline: bool,
     /// Said before the first download.

@@ -58,6 +58,14 @@ fn with_profile(twins: [Model; 2], lengths: [u64; 3]) -> Subject {
     subject
 }
 
+fn link_the_batch(limited: &mut Model) {
+    let mut patch = Patch::new(limited, "linked/");
+    let over_channels = patch.reduce("ReduceMax", "lim/Abs", &[1], false);
+    let over_batch = patch.reduce("ReduceMax", &over_channels, &[0], true);
+    patch.bind(&over_batch, "lim/ReduceMax");
+    patch.apply(limited).unwrap();
+}
+
 fn case_names(run: &Run) -> Vec<&str> {
     run.cases.iter().map(|case| case.name.as_str()).collect()
 }
@@ -114,11 +122,7 @@ fn a_limiter_that_links_the_signals_of_a_batch_fails() {
         |patch| upsampled(patch, "latent", HOP),
     );
     let mut twins = ordinary(&source);
-    let mut patch = Patch::new(&twins[0], "linked/");
-    let over_channels = patch.reduce("ReduceMax", "lim/Abs", &[1], false);
-    let over_batch = patch.reduce("ReduceMax", &over_channels, &[0], true);
-    patch.bind(&over_batch, "lim/ReduceMax");
-    patch.apply(&mut twins[0]).unwrap();
+    link_the_batch(&mut twins[0]);
     assert!(
         assert_has(&verified(twins), Status::Fail, "codec.exact-host")
             .contains("derived/latent-axis-0")
@@ -350,4 +354,77 @@ fn noise_that_an_input_silences_leaves_every_check_on() {
     assert_passes(&run);
     assert_has(&run, Status::Pass, "codec.exact-host");
     assert!(assert_has(&run, Status::Skip, "codec.every-input").contains("temperature"));
+}
+
+#[test]
+fn a_random_decoder_whose_limiter_links_a_batch_fails() {
+    let source = decoder(
+        vec![binding("latent", DataType::F32, &[-1, 4, -1])],
+        |patch| {
+            let noise = patch.op("RandomNormalLike", &["latent"]);
+            let sum = patch.op("Add", &["latent", &noise]);
+            upsampled(patch, &sum, HOP)
+        },
+    );
+    let mut twins = ordinary(&source);
+    assert_passes(&verified(twins.clone()));
+    link_the_batch(&mut twins[0]);
+    assert!(
+        assert_has(&verified(twins), Status::Fail, "tail.exact-host").contains("derived/batch")
+    );
+}
+
+#[test]
+fn a_clamp_is_found_although_the_latent_is_quiet_and_not_the_largest_input() {
+    let source = decoder(
+        vec![latent(), binding("speaker", DataType::F32, &[512])],
+        |patch| {
+            let (audio, low, high) = (
+                upsampled(patch, "latent", HOP),
+                patch.scalar("low", -1.0),
+                patch.scalar("high", 1.0),
+            );
+            let clipped = patch.op("Clip", &[&audio, &low, &high]);
+            patch.op("Neg", &[&clipped])
+        },
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let selection = given(
+        &folder,
+        &[
+            ("latent", noise(&[1, 4, 20], 1).altered()),
+            ("speaker", noise(&[512], 2)),
+        ],
+    );
+    assert_has(
+        &verified_with(&subject_of(ordinary(&source)), &selection).unwrap(),
+        Status::Fail,
+        "noclip.unclipped",
+    );
+}
+
+#[test]
+fn built_in_latents_do_not_fail_a_decoder_that_was_not_made_for_them() {
+    let trunks: [fn(&mut Patch) -> String; 3] = [
+        |patch| patch.op("Log", &["latent"]),
+        |patch| {
+            let axis = patch.constant("axis", TensorProto::from_i64(&[], &[2]));
+            patch.op("CumSum", &["latent", &axis])
+        },
+        |patch| {
+            let pairs = patch.op_ints("Reshape", "latent", &[&[1, 4, -1, 2]]);
+            patch.op_ints("Reshape", &pairs, &[&[1, 4, -1]])
+        },
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let positive =
+        Tensor::from_f32(&[1, 4, 20], (0..80).map(|at| 3.0 + at as f32).collect()).unwrap();
+    let selection = given(&folder, &[("latent", positive)]);
+    for trunk in trunks {
+        let source = decoder(vec![latent()], |patch| {
+            let hidden = trunk(patch);
+            upsampled(patch, &hidden, HOP)
+        });
+        assert_passes(&verified_with(&subject_of(ordinary(&source)), &selection).unwrap());
+    }
 }
