@@ -117,22 +117,47 @@ fn a_decoder_that_was_never_grafted_is_caught() {
 
 #[test]
 fn the_hard_clip_left_in_both_graphs_is_caught() {
-    let folder = Folder::new();
-    folder.edit(SAME_L, "twice.onnx", |graph| {
-        clip_before(graph, position(graph, "Clip").unwrap())
+    let folder = Folder::with_pair(SAME_L, "");
+    let limited = folder.graph("limited.onnx");
+    let audio = &limited.node[detector(&limited)].input[0];
+    folder.edit_pair(|graph| {
+        let unclipped = "unclipped".to_owned();
+        let writer = graph.node.iter_mut().find(|node| node.output[0] == *audio);
+        writer.unwrap().output[0] = unclipped.clone();
+        append(
+            graph,
+            "Clip",
+            &unclipped,
+            vec![scalar(-1.0), scalar(1.0)],
+            vec![],
+        );
+        graph.node.last_mut().unwrap().output[0] = audio.clone();
     });
-    folder.ok("graft twice.onnx limited.onnx --lower");
-    folder.ok("graft twice.onnx noclip.onnx --lower --noclip");
     folder
         .run(&format!("{VERIFY} --case random-latent/8"))
         .exits(1, &["FAIL  noclip.unclipped", "PASS  codec.exact-host"]);
 }
 
 #[test]
-fn the_dither_left_in_is_caught() {
-    Folder::with_pair(SAME_S, "")
-        .run(VERIFY)
-        .exits(1, &["FAIL  noclip.repeatable", "--deterministic"]);
+fn a_doubled_hard_clip_is_removed_whole() {
+    let folder = Folder::new();
+    folder.edit(SAME_L, "twice.onnx", |graph| {
+        clip_before(graph, position(graph, "Clip").unwrap())
+    });
+    folder.ok("graft twice.onnx noclip.onnx --lower --noclip");
+    assert_eq!(position(&folder.graph("noclip.onnx"), "Clip"), None);
+}
+
+#[test]
+fn dither_in_both_twins_leaves_only_the_tail_to_verify() {
+    Folder::with_pair(SAME_S, "").run(VERIFY).exits(
+        0,
+        &[
+            "PASS  tail.exact-host",
+            "SKIP  codec.exact-host",
+            "--deterministic",
+        ],
+    );
 }
 
 #[test]

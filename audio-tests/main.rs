@@ -9,16 +9,19 @@ mod engines;
 mod faults;
 mod graft;
 mod graphs;
+mod guides;
 mod hub;
 mod libraries;
 mod limit;
 mod listening;
 mod pipeline;
+mod precision;
 #[allow(dead_code)]
 #[path = "../src/onnx/proto.rs"]
 mod proto;
 mod rebuilds;
 mod recipes;
+mod sources;
 mod stand_ins;
 mod support;
 mod tokens;

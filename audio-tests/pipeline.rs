@@ -54,6 +54,15 @@ fn a_case_that_only_the_baseline_has_is_a_regression() {
 }
 
 #[test]
+fn truncation_is_a_regression_against_a_baseline_that_rounded() {
+    let folder = BUILT.folder();
+    folder.write("old.json", folder.read("out/report.json"));
+    folder
+        .run(&format!("{BRIEF} --no-round --baseline old.json"))
+        .exits(1, &["the quantiser changed from nearest to truncate"]);
+}
+
+#[test]
 fn bench_times_both_decoders_at_each_length() {
     let report = WITH_NO_OPTIONS
         .folder()
@@ -68,6 +77,13 @@ fn a_run_in_which_the_limiter_never_engaged_does_not_pass() {
     built_with_a_quiet_wav()
         .run("--sm 89 --out out --wav quiet.wav --case quiet.wav")
         .exits(1, &["FAIL  codec.engaged", "--gain-db"]);
+}
+
+#[test]
+fn a_quiet_file_adds_to_the_built_in_cases_and_draws_a_note() {
+    built_with_a_quiet_wav()
+        .run("verify out --wav quiet.wav")
+        .exits(0, &["PASS  codec.engaged", "never engaged on it"]);
 }
 
 #[test]

@@ -78,6 +78,42 @@ fn a_damaged_plan_fails_verification_every_time() {
 }
 
 #[test]
+fn a_folder_is_verified_without_its_report() {
+    let folder = BUILT.folder();
+    std::fs::remove_file(folder.path("out/report.json")).unwrap();
+    folder
+        .run("verify out --case tone-over/1")
+        .exits(0, &["PASS  files.plans-intact", "PASS  codec.exact-host"]);
+}
+
+#[test]
+fn a_plan_swapped_for_its_twin_fails_verification_with_either_manifest() {
+    // The twin's manifest vouches for the twin's plan, but not for the limited graph.
+    let rows = [
+        (&[PLAN][..], "FAIL  files.plans-intact"),
+        (&[PLAN, MANIFEST], "FAIL  files."),
+    ];
+    each(rows, |(swapped, failure)| {
+        let folder = BUILT.folder();
+        for name in swapped {
+            folder.write(name, folder.read(&name.replace(LIMITED, NOCLIP)));
+        }
+        folder
+            .run("verify out --case tone-over/1")
+            .exits(1, &[failure]);
+    });
+}
+
+#[test]
+fn the_decoders_are_still_verified_after_a_run_for_the_encoder_alone() {
+    let folder = with_a_damaged_plan();
+    folder.ok(&format!("{BRIEF} --kind enc"));
+    folder
+        .run("verify out --case tone-over/1")
+        .exits(1, &["FAIL  files.plans-intact", LIMITED]);
+}
+
+#[test]
 fn an_edited_graph_fails_verification_though_its_audio_is_right() {
     let folder = BUILT.folder();
     folder.edit(GRAPH, GRAPH, |graph| graph.name = Some("edited".into()));

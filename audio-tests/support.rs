@@ -139,11 +139,16 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    /// No GPU is visible, so that results are the same on every machine.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_engine-build"));
+        let mut command = self.isolated(env!("CARGO_BIN_EXE_engine-build"));
+        command.args(shlex::split(line).unwrap());
         command
-            .args(shlex::split(line).unwrap())
+    }
+
+    /// No GPU is visible, so that results are the same on every machine.
+    pub fn isolated(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
             .current_dir(self.0.path())
             .env("CUDA_VISIBLE_DEVICES", "");
         for name in [
