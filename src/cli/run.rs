@@ -77,6 +77,7 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Status> {
     }
     let outputs = reporting.checked_files()?;
     files::refuse_overwriting(&outputs, pipeline.selection.files().chain(&models.recipe))?;
+    files::refuse_overwriting(pipeline.builder.timing_cache.as_slice(), &models.recipe)?;
     reporting.publish(&pipeline.run(reporting.baseline()?.as_ref(), &outputs)?)
 }
 

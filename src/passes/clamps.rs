@@ -3,23 +3,14 @@
 //! PyTorch's unoptimised dynamo export writes `clamp` as Max and then Min, and gives each constant
 //! its type with a CastLike that also reads the audio.
 
+use super::tail::REARRANGING;
 use crate::onnx::{Index, Model, Node, Patch, Types};
 use anyhow::Result;
 
-/// What may stand between a clamp and the output.
-const TAIL_OPERATORS: [&str; 11] = [
-    "Identity",
-    "Cast",
-    "Transpose",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Slice",
-    "Mul",
-    "Clip",
-    "Max",
-    "Min",
-];
+fn may_be_in_a_tail(node: &Node) -> bool {
+    let op = node.standard_op();
+    REARRANGING.contains(&op) || ["Mul", "Clip", "Max", "Min"].contains(&op)
+}
 
 struct Speller<'a> {
     index: Index<'a>,
@@ -38,7 +29,7 @@ pub fn respell(model: &mut Model, output: &str) -> Result<()> {
     while let Some(node) = speller
         .index
         .producer(tensor)
-        .filter(|node| TAIL_OPERATORS.contains(&node.standard_op()))
+        .filter(|node| may_be_in_a_tail(node))
     {
         node.input
             .iter()

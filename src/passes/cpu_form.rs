@@ -1,5 +1,6 @@
 //! Brings a graph that was made for TensorRT into a form that ONNX Runtime runs on the CPU.
 
+use super::precision::MOVING;
 use super::{lower, opset};
 use crate::onnx::{DataType, Index, Model, Node, Patch, TensorProto, Types};
 use anyhow::Result;
@@ -77,21 +78,6 @@ fn spread_zero_points(model: &mut Model) -> Result<bool> {
     Ok(!patch.nodes.is_empty() && patch.apply(model).map(|_| true)?)
 }
 
-/// Operators that compute nothing, and that ONNX Runtime has for float16.
-const REARRANGING: [&str; 11] = [
-    "Reshape",
-    "Transpose",
-    "Slice",
-    "Split",
-    "Concat",
-    "Squeeze",
-    "Unsqueeze",
-    "Flatten",
-    "Gather",
-    "Identity",
-    "Expand",
-];
-
 /// Left to itself, ONNX Runtime refuses bfloat16, and keeps float32 from one float16 operator to
 /// the next, which hides overflow.
 fn simulate(model: &mut Model, narrow_type: DataType) -> Result<bool> {
@@ -103,9 +89,8 @@ fn simulate(model: &mut Model, narrow_type: DataType) -> Result<bool> {
             .into_iter()
             .chain(node.outputs())
             .all(|name| types.of(name).is_some());
-        let is_plain = is_typed
-            && node.subgraphs().next().is_none()
-            && !REARRANGING.contains(&node.standard_op());
+        let is_plain =
+            is_typed && node.subgraphs().next().is_none() && !MOVING.contains(&node.standard_op());
         node.is("Cast") || node.is("Shape") || narrow_type == DataType::F16 && !is_plain
     };
     let computes =

@@ -75,17 +75,19 @@ pub fn find<'a>(index: &Index<'a>, output: &'a ValueInfo) -> Result<Ending<'a>> 
     }
 }
 
+/// Operators after which audio is still the same audio.
+pub const REARRANGING: [&str; 7] = [
+    "Identity",
+    "Cast",
+    "Transpose",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+];
+
 /// The Clip that a tensor comes from, through operators that only rearrange it.
 pub fn clip_before<'a>(index: &Index<'a>, tensor: &'a str) -> Option<&'a Node> {
-    const REARRANGING: [&str; 7] = [
-        "Identity",
-        "Cast",
-        "Transpose",
-        "Reshape",
-        "Squeeze",
-        "Unsqueeze",
-        "Slice",
-    ];
     index
         .producer(index.source_through(tensor, &REARRANGING))
         .filter(|node| node.is("Clip"))

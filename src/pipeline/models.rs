@@ -94,7 +94,8 @@ impl Models {
         );
         let products = Products::prepare(variant, members, sources, out, false)?;
         sources.require_pins_used()?;
-        let files = products.source_paths().map(Path::to_path_buf).collect();
+        let read = products.source_paths().chain(variant.graft.source_paths());
+        let files = read.map(Path::to_path_buf).collect();
         let runnables = if !backend.runs_engines() {
             products.build(&builder)?.runnables
         } else if let Some(current) = current_engines(&products, out, members, &*backend) {

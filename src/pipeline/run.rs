@@ -35,6 +35,8 @@ impl Pipeline {
     pub fn run(&self, baseline: Option<&Report>, outputs: &[&Path]) -> Result<Report> {
         // Whatever can be refused is refused before the first file is written.
         let started = Instant::now();
+        let timing_cache = self.builder.timing_cache.as_deref();
+        let outputs = &[outputs, timing_cache.as_slice()].concat();
         let backend = self.runtime.backend()?;
         let material = self.material()?;
         let variants = self

@@ -35,6 +35,8 @@ pub fn build_file(
         plan.display()
     );
 
+    files::refuse_overwriting(builder.timing_cache.as_slice(), model.source_paths())?;
+
     let recipes = Recipe::built_in()?;
     let profiles = &match profiles {
         [] if !dynamic_inputs(&model.graph).is_empty() => usual_profiles(&recipes, &model.graph)

@@ -75,8 +75,7 @@ impl Request<'_> {
             .chain(self.inputs)
             .chain(&encoder_files)
             .map(PathBuf::as_path);
-        // The quantised graph may replace its own model, as a graft may.
-        files::refuse_overwriting(&outputs, read.chain(model.source_paths().skip(1)))?;
+        files::refuse_overwriting(&outputs, read.chain(model.source_paths()))?;
         ensure!(
             self.emit_c.is_none() || !inputs.is_empty(),
             "--emit-c needs --wav or --inputs to calibrate on"

@@ -7,8 +7,8 @@ pub mod shares;
 mod widen;
 
 #[cfg(test)]
-pub use narrow::FOLLOWERS;
-pub use narrow::{Candidate, candidates, narrow_layers};
+pub use narrow::ARITHMETIC;
+pub use narrow::{Candidate, MOVING, candidates, narrow_layers};
 pub use widen::float32_form;
 
 use super::opset;

@@ -11,15 +11,10 @@ use anyhow::Result;
 use half::f16;
 use std::collections::{HashMap, HashSet};
 
-/// Operators that take float16 and bfloat16 at every supported opset.
-pub const FOLLOWERS: [&str; 17] = [
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Sigmoid",
-    "Relu",
-    "MatMul",
+/// These and `MOVING` follow a narrow layer. All take both 16-bit types at every supported opset.
+pub const ARITHMETIC: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Sigmoid", "Relu", "MatMul"];
+/// Operators that compute nothing.
+pub const MOVING: [&str; 10] = [
     "Reshape",
     "Transpose",
     "Slice",
@@ -300,7 +295,7 @@ impl<'a> Narrowing<'a> {
                 .any(|reader| reader.is("Tanh"))
         };
         let starts_norm = node.is("Mul") && (is_square || feeds_tanh());
-        let follows = FOLLOWERS.contains(&node.standard_op())
+        let follows = ARITHMETIC.iter().chain(&MOVING).any(|op| node.is(op))
             && !starts_norm
             && computed
                 .iter()

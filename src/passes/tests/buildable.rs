@@ -1,7 +1,7 @@
 //! Whatever the precision pass narrows goes through the real builder.
 
 use crate::onnx::{Attribute, DataType, Model, Node, Patch, TensorProto, Types};
-use crate::passes::precision::{FOLLOWERS, Precision, apply, narrow_layers};
+use crate::passes::precision::{ARITHMETIC, MOVING, Precision, apply, narrow_layers};
 use crate::testing::*;
 
 const LAYERS: [&str; 6] = ["GRU", "Gemm", "Conv", "ConvTranspose", "LSTM", "RNN"];
@@ -98,7 +98,7 @@ fn is_narrowed(model: &Model, op: &str) -> bool {
 #[test]
 fn every_operator_that_is_narrowed_builds_in_both_types() {
     // What comes before a float32 GRU stays float32 too, so it goes first.
-    let ops = [&LAYERS[..], &FOLLOWERS].concat();
+    let ops = [&LAYERS[..], &ARITHMETIC, &MOVING].concat();
     for (precision, left_wide) in [
         (Precision::Fp16, &[][..]),
         (Precision::Bf16, &["GRU", "ConvTranspose"]),
