@@ -116,8 +116,14 @@ impl<'p> Blocks<'p> {
     /// Blocks of the sequence with `before` zeros in front, and `extra` blocks more than it fills.
     fn split(&mut self, sequence: &str, heads: i64, before: i64, extra: i64) -> String {
         let patch = &mut *self.patch;
-        let missing = patch.op("Sub", &[&self.padded_length, &self.length]);
-        let after = patch.op_ints("Add", &missing, &[&[extra * QUERIES - before]]);
+        // TensorRT needs half as much scratch again if the two constants are folded into one.
+        // `scripts/bench scratch` shows that.
+        let total = match extra {
+            0 => self.padded_length.clone(),
+            _ => patch.op_ints("Add", &self.padded_length, &[&[extra * QUERIES]]),
+        };
+        let missing = patch.op("Sub", &[&total, &self.length]);
+        let after = patch.op_ints("Sub", &missing, &[&[before]]);
         let (leading, trailing) = (patch.ints(&[0, before, 0, 0, 0]), patch.ints(&[0, 0]));
         let pads = patch.concat(&[&leading, &after, &trailing], 0);
         let padded = patch.op("Pad", &[sequence, &pads]);
