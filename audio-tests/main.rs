@@ -14,6 +14,7 @@ mod hub;
 mod libraries;
 mod limit;
 mod listening;
+mod modes;
 mod pipeline;
 mod precision;
 #[allow(dead_code)]

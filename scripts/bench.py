@@ -77,11 +77,16 @@ def limiter(work: Path) -> None:
         )
         row("", ours, "pedalboard", float(python(code, source).stdout))
     whole = engine_build("limit", "-q", source, out, repeat=9, fresh=out)
+    true_peak = engine_build("limit", "-q", "--ceiling=-1dBTP", source, out, repeat=9, fresh=out)
     if shutil.which("ffmpeg"):
         theirs = run("ffmpeg", "-v", "error", "-i", source, "-af", "alimiter=0.977:level=0", out, repeat=5, fresh=out)
         row("limit -q, whole process", whole.seconds, "ffmpeg", theirs.seconds)
+        oversampled = f"aresample={4 * RATE},alimiter=0.891:level=0,aresample={RATE}"
+        theirs = run("ffmpeg", "-v", "error", "-i", source, "-af", oversampled, out, repeat=3, fresh=out)
+        row("limit -q --ceiling=-1dBTP", true_peak.seconds, "ffmpeg at four times the rate", theirs.seconds)
     else:
         row("limit -q, whole process (ffmpeg is not installed)", whole.seconds, "memory copy", copy)
+        row("limit -q --ceiling=-1dBTP", true_peak.seconds, "memory copy", copy)
 
 
 def chain(work: Path, nodes: int) -> Path:
@@ -116,19 +121,26 @@ def subgraph(work: Path) -> None:
 
 
 def scratch(work: Path) -> None:
-    graph, plan = work / "scratch.onnx", work / "scratch.trt"
+    graph, grafted, plan = work / "scratch.onnx", work / "scratch-grafted.onnx", work / "scratch.trt"
+    modes = (["--ceiling=-1dBTP"], ["--streaming"], ["--ceiling=-1dBTP", "--streaming"])
+
+    def scratch_mib(*mode: str) -> list[float]:
+        engine_build("graft", graph, grafted, *mode)
+        built = json.loads(engine_build("-q", "build", grafted, "-o", plan, "--sm", 89, "--json").stdout)
+        return [profile["scratch_bytes"] / 2**20 for profile in built["profiles"]]
     for name, options, upstream in (
         ("same-l/dec_fp16", ["--tuning", "fast"], (485, 7766)),
         ("same-l/dec_fp16", ["--tuning", "exact"], (485, 7766)),
         ("same-s/dec_bf16", ["--precision", "bf16"], (346, 5512)),
     ):
         engine_build("transform", models(work) / f"{name}.onnx", graph, "--deterministic", *options)
-        engine_build("graft", graph, graph)
-        built = json.loads(engine_build("-q", "build", graph, "-o", plan, "--sm", 89, "--json").stdout)
-        for profile, longest, theirs in zip(built["profiles"], (256, 4096), upstream, strict=True):
+        plain, work_name = scratch_mib(), f"scratch, {name} {' '.join(options)}"
+        for ours, longest, theirs in zip(plain, (256, 4096), upstream, strict=True):
             peer = "upstream's figure, from another TensorRT on another GPU"
-            work_name = f"scratch, {name} {' '.join(options)}, L ≤ {longest}"
-            row(work_name, profile["scratch_bytes"] / 2**20, peer, theirs, "MiB")
+            row(f"{work_name}, L ≤ {longest}", ours, peer, theirs, "MiB")
+        for mode in modes if "fast" in options else ():
+            for ours, longest, theirs in zip(scratch_mib(*mode), (256, 4096), plain, strict=True):
+                row(f"{work_name} {' '.join(mode)}, L ≤ {longest}", ours, "the usual graft", theirs, "MiB")
 
 
 def pipeline(work: Path) -> None:

@@ -71,6 +71,7 @@ pub use api::{
     Audio, Build, Decoder, Encoder, Error, Graft, Latent, Limiter, Model, Open, Plan, Report,
     Runtime, Verify,
 };
+pub use audio::SampleFormat;
 pub use backend::BackendChoice;
 #[cfg(feature = "cli")]
 pub use cli::main;

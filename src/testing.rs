@@ -3,6 +3,7 @@
 use crate::backend::native::Native;
 use crate::backend::{Backend, Cpu, Runnable, Sizing};
 use crate::backend::{Runner, Tensor, Tensors, arrays};
+use crate::limiter::LimiterParams;
 use crate::onnx::{DataType, Dim, Model, Patch, ValueInfo};
 use proptest::test_runner::{Config, RngSeed};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,10 @@ pub fn stand_in(path: &str) -> Model {
 
 pub fn arrays(path: &str) -> Tensors {
     arrays::load(&in_repository(path)).unwrap()
+}
+
+pub fn params(ceiling: &str, sample_rate: u32) -> LimiterParams {
+    LimiterParams::new(ceiling.parse().unwrap(), sample_rate).unwrap()
 }
 
 pub fn seeded(cases: u32) -> Config {

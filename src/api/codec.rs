@@ -3,8 +3,8 @@
 use super::error::{Classify, Error};
 use super::{Audio, Latent, Runtime};
 use crate::artifacts::Member;
-use crate::codec::{self, Chunking, Planar, check_latent};
-use crate::limiter::LimiterParams;
+use crate::audio::SampleFormat;
+use crate::codec::{self, Chunking, Piece, Planar, check_latent};
 use crate::passes::precision::Precision;
 use crate::pipeline::{Models, Origin};
 use ndarray::ArrayView2;
@@ -25,6 +25,8 @@ pub struct Open {
     runtime: Runtime,
     variant: Option<String>,
     precision: Option<Precision>,
+    format: Option<SampleFormat>,
+    streaming: bool,
     noclip: bool,
     sample_rate: Option<u32>,
     samples_per_latent: Option<usize>,
@@ -59,6 +61,21 @@ impl Open {
             precision: Some(precision),
             ..self
         }
+    }
+
+    /// Chooses among a folder's limited decoders by their format.
+    #[must_use]
+    pub fn format(self, format: SampleFormat) -> Self {
+        Self {
+            format: Some(format),
+            ..self
+        }
+    }
+
+    /// Takes a folder's streaming decoder, where it has others too.
+    #[must_use]
+    pub fn streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
     }
 
     /// Takes a folder's noclip decoder, which emits raw floats.
@@ -111,6 +128,7 @@ impl Open {
                 .decoder(member, self.chunking)
                 .or_else_is(Error::Run)?,
             about: About::of(&models),
+            has_limiter: member == Member::Limited && models.has_limiter,
         })
     }
 
@@ -135,13 +153,15 @@ impl Open {
                 path: path.into(),
                 variant: self.variant.clone(),
                 precision: self.precision,
+                format: self.format,
+                must_stream: self.streaming,
             },
             false => Origin::File(path.into()),
         };
         let mut models =
             Models::find(&origin, &[member], &self.runtime.0).or_else_is(Error::Model)?;
         let rate = self.sample_rate.unwrap_or(models.params.sample_rate());
-        models.params = LimiterParams::new(models.params.ceiling, rate).or_else_is(Error::Input)?;
+        models.params = models.params.at_rate(rate).or_else_is(Error::Input)?;
         models.codec.samples_per_latent = self
             .samples_per_latent
             .unwrap_or(models.codec.samples_per_latent);
@@ -172,6 +192,7 @@ impl About {
 pub struct Decoder {
     inner: codec::Decoder,
     about: About,
+    has_limiter: bool,
 }
 
 impl Decoder {
@@ -199,11 +220,70 @@ impl Decoder {
         latent: &Latent,
         mut each: impl FnMut(Audio),
     ) -> Result<(), Error> {
-        let (latent, rate) = (Planar(latent.0.view()), self.about.sample_rate);
+        let (latent, audio_of) = (Planar(latent.0.view()), self.audio_of());
         check_latent(&latent, &self.inner.setting.codec).or_else_is(Error::Input)?;
-        self.inner
-            .decode(&latent, |piece| Audio::of_piece(piece, rate).map(&mut each))
+        let decoded = self
+            .inner
+            .decode(&latent, |piece| audio_of(piece).map(&mut each));
+        self.reset();
+        decoded.or_else_is(Error::Run)
+    }
+
+    /// Decodes the next chunk of a stream in one call, and returns the audio that is now ready.
+    ///
+    /// The limiter's state and the decoder's own carry over, on the GPU where an engine runs. The
+    /// pieces, joined with that of [`flush`](Self::flush), line up with the latents and are as long.
+    /// A limited decoder must have been grafted for streaming. [`decode`](Self::decode) ends a
+    /// stream.
+    ///
+    /// ```no_run
+    /// # let chunks: Vec<engine_build::Latent> = Vec::new();
+    /// # let play = |_: &[f32]| {};
+    /// let mut decoder = engine_build::Open::new().streaming(true).decoder("engines/out")?;
+    /// for chunk in &chunks {
+    ///     play(decoder.push(chunk)?.samples());
+    /// }
+    /// if let Some(rest) = decoder.flush()? {
+    ///     play(rest.samples());
+    /// }
+    /// # Ok::<(), engine_build::Error>(())
+    /// ```
+    pub fn push(&mut self, chunk: &Latent) -> Result<Audio, Error> {
+        if self.has_limiter && !self.inner.session.is_streaming() {
+            return Err(Error::Input(
+                "the decoder was not grafted for streaming, so its gain would step at every seam"
+                    .into(),
+            ));
+        }
+        let latent = Planar(chunk.0.view());
+        check_latent(&latent, &self.inner.setting.codec)
+            .and_then(|()| self.inner.check_width(&latent))
+            .or_else_is(Error::Input)?;
+        codec::Decoder::input(&latent, &(0..chunk.length()))
+            .and_then(|inputs| self.inner.push(inputs, None))
+            .and_then(self.audio_of())
             .or_else_is(Error::Run)
+    }
+
+    /// Ends the stream, and returns the audio that the limiter still holds, if it holds any.
+    pub fn flush(&mut self) -> Result<Option<Audio>, Error> {
+        let rest = self.inner.flush().or_else_is(Error::Run)?;
+        rest.map(self.audio_of()).transpose().or_else_is(Error::Run)
+    }
+
+    /// Drops the stream's state and whatever audio it holds. The next chunk starts a new stream.
+    pub fn reset(&mut self) {
+        self.inner.reset();
+    }
+
+    /// The frames that a stream holds back. It is 0 unless the decoder was grafted for streaming.
+    pub fn latency(&self) -> usize {
+        self.inner.latency()
+    }
+
+    fn audio_of(&self) -> impl Fn(Piece) -> anyhow::Result<Audio> + use<> {
+        let (rate, format) = (self.about.sample_rate, self.inner.setting.output.format);
+        move |piece| Audio::of_piece(piece, rate, format)
     }
 
     /// The channels of the latents that it takes, where the model fixes them.

@@ -31,9 +31,23 @@ pub struct Limiter {
 impl Limiter {
     /// `ceiling` is the largest magnitude that passes, with full scale at 1.
     pub fn new(sample_rate: u32, channels: usize, ceiling: f32) -> Result<Self, Error> {
+        Self::open(sample_rate, channels, ceiling, false)
+    }
+
+    /// The same in true-peak mode, where `ceiling` also bounds the waveform between the samples.
+    pub fn true_peak(sample_rate: u32, channels: usize, ceiling: f32) -> Result<Self, Error> {
+        Self::open(sample_rate, channels, ceiling, true)
+    }
+
+    fn open(
+        sample_rate: u32,
+        channels: usize,
+        ceiling: f32,
+        true_peak: bool,
+    ) -> Result<Self, Error> {
         Format::new(sample_rate, channels).or_else_is(Error::Input)?;
         Ok(Self {
-            stream: Stream::new(&limiter_params(ceiling, sample_rate)?, channels),
+            stream: Stream::new(&limiter_params(ceiling, true_peak, sample_rate)?, channels),
             channels,
             ready: Vec::new(),
         })

@@ -2,6 +2,8 @@
 
 use super::error::{Classify, Error};
 use crate::artifacts::MOST_LATENTS;
+use crate::artifacts::recipe::Recipe;
+use crate::audio::SampleFormat;
 use crate::limiter::{Ceiling, DEFAULT_RATE, LimiterParams};
 use crate::onnx;
 use crate::passes::precision::{self, Precision};
@@ -25,6 +27,10 @@ pub struct Model(onnx::Model);
 pub struct Graft {
     noclip: bool,
     ceiling: f32,
+    true_peak: bool,
+    streaming: bool,
+    format: SampleFormat,
+    channels: Option<usize>,
     sample_rate: u32,
     deterministic: bool,
     precision: Option<Precision>,
@@ -51,7 +57,7 @@ impl Model {
 
     /// A copy with a new tail, whose output is `[batch, frames, channels]`.
     pub fn graft(&self, options: &Graft) -> Result<Self, Error> {
-        let params = limiter_params(options.ceiling, options.sample_rate)?;
+        let params = limiter_params(options.ceiling, options.true_peak, options.sample_rate)?;
         options
             .apply(self.0.clone(), params)
             .map(Self)
@@ -67,8 +73,12 @@ impl fmt::Debug for Model {
     }
 }
 
-pub(super) fn limiter_params(ceiling: f32, sample_rate: u32) -> Result<LimiterParams, Error> {
-    Ceiling::try_from(ceiling)
+pub(super) fn limiter_params(
+    ceiling: f32,
+    true_peak: bool,
+    sample_rate: u32,
+) -> Result<LimiterParams, Error> {
+    Ceiling::new(ceiling, true_peak)
         .and_then(|ceiling| LimiterParams::new(ceiling, sample_rate))
         .or_else_is(Error::Input)
 }
@@ -79,6 +89,10 @@ impl Graft {
         Self {
             noclip: false,
             ceiling: Ceiling::DEFAULT.linear(),
+            true_peak: false,
+            streaming: false,
+            format: SampleFormat::S16,
+            channels: None,
             sample_rate: DEFAULT_RATE,
             deterministic: false,
             precision: None,
@@ -100,6 +114,33 @@ impl Graft {
     #[must_use]
     pub fn ceiling(self, ceiling: f32) -> Self {
         Self { ceiling, ..self }
+    }
+
+    /// Makes the ceiling bound the waveform between the samples too.
+    #[must_use]
+    pub fn true_peak(self, true_peak: bool) -> Self {
+        Self { true_peak, ..self }
+    }
+
+    /// Gives the limiter state, so that [`Decoder::push`](crate::Decoder::push) can take chunks.
+    #[must_use]
+    pub fn streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
+    }
+
+    /// The audio's channels, for a streaming limiter where the graph leaves them open.
+    #[must_use]
+    pub fn channels(self, channels: usize) -> Self {
+        Self {
+            channels: Some(channels),
+            ..self
+        }
+    }
+
+    /// What the limited decoder emits. The default is 16-bit PCM.
+    #[must_use]
+    pub fn format(self, format: SampleFormat) -> Self {
+        Self { format, ..self }
     }
 
     /// The audio's rate, which sets the limiter's reach. The default is 44100.
@@ -154,6 +195,7 @@ impl Graft {
     }
 
     fn apply(&self, mut model: onnx::Model, params: LimiterParams) -> anyhow::Result<onnx::Model> {
+        let channels = self.channels.or_else(|| Recipe::channels_of(&model.graph));
         if self.deterministic {
             dither::remove(&mut model)?;
         }
@@ -166,17 +208,16 @@ impl Graft {
             &mut model,
             &graft::Options {
                 noclip,
-                params,
+                params: params.with_streaming(self.streaming),
+                format: self.format,
+                channels,
                 pcm: true,
                 output,
                 time_axis,
                 ..graft::Options::default()
             },
         )?;
-        model
-            .graph
-            .output
-            .sort_by_key(|output| output.name != grafted.output.name);
+        grafted.put_audio_first(&mut model);
         Ok(model)
     }
 }

@@ -2,9 +2,9 @@
 
 use super::error::{Classify, Error};
 use crate::artifacts::Codec;
-use crate::audio::quantise::{self, FULL_SCALE};
+use crate::audio::quantise::{self, OutputForm};
 use crate::audio::{Format, SampleFormat, WavWriter};
-use crate::codec::{Sequence, latent_file};
+use crate::codec::{Piece, Sequence, latent_file};
 use ndarray::Array2;
 use std::path::Path;
 
@@ -76,12 +76,12 @@ pub struct Audio {
 }
 
 impl Audio {
-    /// With full scale at 1. A limited decoder's are its PCM values divided by 32767.
+    /// With full scale at 1. PCM values are divided by 32767, or by 8388607 for 24 bits.
     pub fn samples(&self) -> &[f32] {
         &self.samples
     }
 
-    /// As 16-bit PCM: exactly what a limited decoder emitted, or raw audio clipped and rounded.
+    /// As 16-bit PCM: exactly what a 16-bit decoder emitted, or other audio clipped and rounded.
     pub fn to_pcm(&self) -> Vec<i16> {
         self.samples
             .iter()
@@ -104,7 +104,7 @@ impl Audio {
         self.format.rate
     }
 
-    /// Writes a WAV: 16-bit from a limited decoder, and float32 from a noclip one.
+    /// Writes a WAV in the format that the decoder emitted.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let save = || {
             let mut writer = WavWriter::create(
@@ -113,28 +113,28 @@ impl Audio {
                 self.stored_as,
                 Some(self.frames() as u64),
             )?;
-            if self.stored_as == SampleFormat::F32 {
-                writer.write(&self.samples)
-            } else {
-                writer.write(&self.to_pcm())
-            }?;
+            let output = OutputForm {
+                format: self.stored_as,
+                ..OutputForm::default()
+            };
+            let values = self
+                .samples
+                .iter()
+                .map(|&sample| output.emit_f64(sample.into()));
+            writer.write_values(&values.collect::<Vec<_>>())?;
             writer.finish()
         };
         save().or_else_is(Error::Input)
     }
 
-    pub(super) fn of_piece(piece: crate::codec::Piece, rate: u32) -> anyhow::Result<Self> {
-        let (format, kept) = (Format::new(rate, piece.channels())?, piece.kept_samples());
-        let (stored_as, scale) = if piece.audio.data_type().is_float() {
-            (SampleFormat::F32, 1.0)
-        } else {
-            (SampleFormat::S16, FULL_SCALE)
-        };
+    pub(super) fn of_piece(piece: Piece, rate: u32, stated: SampleFormat) -> anyhow::Result<Self> {
+        let format = Format::new(rate, piece.channels())?;
+        let (stored_as, mut samples) = piece.into_kept(stated)?;
+        samples
+            .iter_mut()
+            .for_each(|sample| *sample /= stored_as.full_scale());
         Ok(Self {
-            samples: piece.audio.into_values()[kept]
-                .iter()
-                .map(|sample| sample / scale)
-                .collect(),
+            samples,
             format,
             stored_as,
         })

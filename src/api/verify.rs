@@ -2,6 +2,7 @@
 
 use super::Runtime;
 use super::error::{Classify, Error};
+use crate::audio::SampleFormat;
 use crate::files::ScratchDir;
 use crate::limiter::Ceiling;
 use crate::pipeline::{Found, Held};
@@ -21,7 +22,8 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, Default)]
 pub struct Verify {
     runtime: Runtime,
-    ceiling: Option<f32>,
+    /// With whether it is on true peaks.
+    ceiling: Option<(f32, bool)>,
     held: Held,
     selection: Selection,
 }
@@ -47,9 +49,25 @@ impl Verify {
     #[must_use]
     pub fn ceiling(self, ceiling: f32) -> Self {
         Self {
-            ceiling: Some(ceiling),
+            ceiling: Some((ceiling, false)),
             ..self
         }
+    }
+
+    /// The same for a decoder in true-peak mode.
+    #[must_use]
+    pub fn true_peak_ceiling(self, ceiling: f32) -> Self {
+        Self {
+            ceiling: Some((ceiling, true)),
+            ..self
+        }
+    }
+
+    /// The format to hold the decoder to.
+    #[must_use]
+    pub fn format(mut self, format: SampleFormat) -> Self {
+        self.held.format = Some(format);
+        self
     }
 
     /// The decoder's rate.
@@ -114,7 +132,7 @@ impl Verify {
     fn run(&self, found: anyhow::Result<Found>) -> Result<Report, Error> {
         let ceiling = self
             .ceiling
-            .map(Ceiling::try_from)
+            .map(|(linear, true_peak)| Ceiling::new(linear, true_peak))
             .transpose()
             .or_else_is(Error::Input)?;
         let (found, excerpts) = (

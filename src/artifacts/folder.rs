@@ -29,6 +29,7 @@ pub fn lock_to_read(folder: &Path) -> Option<std::fs::File> {
         .flatten()
 }
 
+#[derive(Clone)]
 pub struct Plan {
     /// Relative to the folder.
     pub name: String,
@@ -37,7 +38,7 @@ pub struct Plan {
     pub manifest: Option<Manifest>,
 }
 
-/// One variant in one precision, with its plans for every target.
+/// One variant in one precision and form, with its plans for every target.
 pub struct Built {
     pub folder: PathBuf,
     pub names: Names,
@@ -75,7 +76,7 @@ pub fn scan(folder: &Path, expected: impl IntoIterator<Item = String>) -> Result
         "{} is not the output folder of a finished run: it has no plan",
         folder.display()
     );
-    let built = groups
+    let built = with_shared_plans(groups)
         .into_iter()
         .map(|(names, plans)| Built {
             folder: folder.into(),
@@ -84,6 +85,26 @@ pub fn scan(folder: &Path, expected: impl IntoIterator<Item = String>) -> Result
         })
         .collect();
     Ok(Contents { built, other_plans })
+}
+
+/// Gives every form its codec's noclip and encoder plans, which are filed under the usual form.
+fn with_shared_plans(groups: BTreeMap<Names, Vec<Plan>>) -> BTreeMap<Names, Vec<Plan>> {
+    let is_shared = |plan: &Plan| plan.member != Member::Limited;
+    let mut all = groups.clone();
+    for (owner, plans) in &groups {
+        let mut is_lent = false;
+        for (_, others) in all
+            .iter_mut()
+            .filter(|(names, _)| *names != owner && names.is_same_codec(owner))
+        {
+            others.extend(plans.iter().filter(|plan| is_shared(plan)).cloned());
+            is_lent = true;
+        }
+        if is_lent && plans.iter().all(is_shared) {
+            all.remove(owner);
+        }
+    }
+    all
 }
 
 fn find_plans(folder: &Path, prefix: &str, found: &mut BTreeSet<String>) {
@@ -101,7 +122,8 @@ fn find_plans(folder: &Path, prefix: &str, found: &mut BTreeSet<String>) {
     }
 }
 
-/// The one codec in a folder that has all of `members` and agrees with what is given.
+/// The one codec in a folder that has all of `members` and agrees with what is given, in the most
+/// usual of its forms.
 pub fn choose(
     folder: &Path,
     members: &[Member],
@@ -118,6 +140,7 @@ pub fn choose(
         .built
         .into_iter()
         .partition(|built| is_wanted(&built.names) && has_members(built));
+    fitting.dedup_by(|later, first| later.names.is_same_codec(&first.names));
     match fitting.len() {
         0 => bail!(
             "{} has no such {}oder; it has {}",

@@ -5,6 +5,7 @@
 
 use super::Member;
 use super::recipe::Recipe;
+use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::backend::profile::Profile;
 use crate::backend::tensorrt::{BuildOptions, Targets, Version};
@@ -56,6 +57,8 @@ pub struct Manifest {
 pub struct HeldTo {
     pub limiter: LimiterParams,
     pub rounding: Rounding,
+    #[serde(default, skip_serializing_if = "SampleFormat::is_default")]
+    pub sample_format: SampleFormat,
     /// The recipe's `decoder.inputs`, as absolute paths.
     pub inputs: Vec<PathBuf>,
     /// The graphs that the noclip decoder's audio is compared with.

@@ -7,4 +7,4 @@ mod names;
 pub mod recipe;
 
 pub use geometry::{Codec, MOST_LATENTS};
-pub use names::{Kind, Member, Names};
+pub use names::{Form, Kind, Member, Names};

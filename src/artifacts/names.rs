@@ -1,5 +1,6 @@
 //! The models that make up a built codec, and their files' names in an output folder.
 
+use crate::audio::SampleFormat;
 use crate::passes::precision::Precision;
 use serde::{Deserialize, Serialize};
 
@@ -52,17 +53,43 @@ impl Member {
     }
 }
 
+/// What a caller must know to run a limited decoder. Each form has files of its own, and they share
+/// a noclip decoder and an encoder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Form {
+    pub streaming: bool,
+    pub format: SampleFormat,
+}
+
+impl Form {
+    /// The usual one comes first.
+    fn all() -> impl Iterator<Item = Self> {
+        let formats = |streaming| SampleFormat::ALL.map(|format| Self { streaming, format });
+        [false, true].into_iter().flat_map(formats)
+    }
+
+    /// How it differs from the usual one, with `separator` before each word.
+    fn suffix(self, separator: char) -> String {
+        let format = (!self.format.is_default()).then(|| self.format.to_string());
+        let words = format
+            .into_iter()
+            .chain(self.streaming.then(|| "streaming".into()));
+        words.flat_map(|word| [separator.into(), word]).collect()
+    }
+}
+
 /// Paths are relative to the output folder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Names {
     pub variant: String,
     pub precision: Precision,
+    pub form: Form,
 }
 
 impl Names {
     fn stem(&self, member: Member, marker: &str) -> String {
         let mode = match member {
-            Member::Limited => "_limiter",
+            Member::Limited => &format!("_limiter{}", self.form.suffix('_')),
             Member::Noclip => "_noclip",
             Member::Encoder => "",
             Member::Exact => "_exact",
@@ -93,14 +120,21 @@ impl Names {
         format!("{folder}/{}.trt", self.stem(member, "_chunkable"))
     }
 
-    /// Whose plan a path is, if the pipeline could have named it so.
+    pub fn is_same_codec(&self, other: &Self) -> bool {
+        self.variant == other.variant && self.precision == other.precision
+    }
+
+    /// Whose plan a path is, if the pipeline could have named it so. A shared one has the usual form.
     pub fn of_plan(path: &str) -> Option<(Self, Member)> {
         let [folder, variant, _] = path.split('/').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let names = Precision::ALL.into_iter().map(|precision| Self {
-            variant: variant.into(),
-            precision,
+        let names = Precision::ALL.into_iter().flat_map(|precision| {
+            Form::all().map(move |form| Self {
+                variant: variant.into(),
+                precision,
+                form,
+            })
         });
         let mut candidates =
             names.flat_map(|names| Member::BUILT.map(|member| (names.clone(), member)));
@@ -112,6 +146,12 @@ impl Names {
 
 impl std::fmt::Display for Names {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{} {}", self.variant, self.precision)
+        write!(
+            out,
+            "{} {}{}",
+            self.variant,
+            self.precision,
+            self.form.suffix(' ')
+        )
     }
 }

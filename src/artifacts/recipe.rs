@@ -1,8 +1,10 @@
 //! Recipes: which files make a variant, and how its engines are built.
 
 use super::{Codec, Kind};
+use crate::audio::SampleFormat;
 use crate::backend::profile::{Profile, Shapes};
 use crate::inspect::contract::Contract;
+use crate::limiter::Ceiling;
 use crate::onnx::Graph;
 use crate::passes::precision::Precision;
 use crate::passes::tuning::Tuning;
@@ -43,6 +45,13 @@ pub struct Recipe {
     /// The most error that the precision may add to the float32 decoder's audio.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     max_error_db: Option<ErrorBounds>,
+    /// In place of 0.977.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Ceiling>,
+    #[serde(default, skip_serializing_if = "SampleFormat::is_default")]
+    pub sample_format: SampleFormat,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub streaming: bool,
     /// Removes dither, so that two decodes agree.
     #[serde(default)]
     pub deterministic: bool,
@@ -263,6 +272,16 @@ impl Recipe {
             .max()?;
         fitting.retain(|(.., part)| part.contract.evidence(graph) == most);
         fitting.pop().filter(|_| fitting.is_empty())
+    }
+
+    /// The channels of the built-in codec that a decoder is, if it is one.
+    pub fn channels_of(graph: &Graph) -> Option<usize> {
+        Some(
+            Self::describing(&Self::built_in().ok()?, graph)?
+                .0
+                .codec
+                .channels,
+        )
     }
 
     /// An open axis fits any contract. The demo is generated with its channels fixed, so a graph

@@ -1,6 +1,8 @@
-//! A signal's rate and channels, and their limits.
+//! A signal's rate, channels and kind of sample, and their limits.
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::ops::RangeInclusive;
 
 const RATES: RangeInclusive<u32> = 1_000..=768_000;
@@ -29,6 +31,51 @@ impl Format {
             "it is longer than the limit of {MAX_HOURS} hours"
         );
         Ok(())
+    }
+}
+
+/// The samples that a limited decoder emits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SampleFormat {
+    /// 16-bit PCM, in int32.
+    #[default]
+    S16,
+    /// 24-bit PCM, in int32.
+    S24,
+    /// Float32, with full scale at 1.
+    F32,
+}
+
+impl SampleFormat {
+    pub(crate) const ALL: [Self; 3] = [Self::S16, Self::S24, Self::F32];
+
+    pub(crate) fn bytes(self) -> usize {
+        match self {
+            Self::S16 => 2,
+            Self::S24 => 3,
+            Self::F32 => 4,
+        }
+    }
+
+    /// The value of full scale. The integer ranges are symmetric.
+    pub(crate) const fn full_scale(self) -> f32 {
+        match self {
+            Self::S16 => 32_767.0,
+            Self::S24 => 8_388_607.0,
+            Self::F32 => 1.0,
+        }
+    }
+
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl fmt::Display for SampleFormat {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
     }
 }
 

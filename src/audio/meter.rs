@@ -55,3 +55,37 @@ impl Levels {
         ]
     }
 }
+
+/// The true peak alone, in the scale of the samples. Audio that it cannot take reads as infinity.
+pub struct TruePeakMeter(Option<EbuR128>);
+
+impl TruePeakMeter {
+    /// From 96 kHz on the crate would look between the samples less closely.
+    const RATE_FOR_FOUR_POINTS: u32 = 48_000;
+    const FILTER_FRAMES: usize = 12;
+
+    pub fn new(channels: usize) -> Self {
+        Self(EbuR128::new(channels as u32, Self::RATE_FOR_FOUR_POINTS, Mode::TRUE_PEAK).ok())
+    }
+
+    pub fn add(&mut self, audio: &[f32]) {
+        self.0.take_if(|meter| meter.add_frames_f32(audio).is_err());
+    }
+
+    pub fn so_far(&self) -> f64 {
+        let Some(meter) = &self.0 else {
+            return f64::INFINITY;
+        };
+        let peaks = (0..meter.channels()).map(|channel| meter.true_peak(channel));
+        peaks.fold(0.0, |highest, peak| {
+            highest.max(peak.unwrap_or(f64::INFINITY))
+        })
+    }
+
+    /// With the silence that takes the last samples through the filter.
+    pub fn finish(mut self) -> f64 {
+        let channels = self.0.as_ref().map_or(0, EbuR128::channels) as usize;
+        self.add(&vec![0.0; Self::FILTER_FRAMES * channels]);
+        self.so_far()
+    }
+}

@@ -18,8 +18,8 @@ mod write;
 
 pub use convert::{Conversion, spool_for_codec};
 pub use read::Reader;
-pub use write::{SampleFormat, WavWriter};
+pub use write::WavWriter;
 
-pub use format::{Format, check_rate};
+pub use format::{Format, SampleFormat, check_rate};
 pub use level::{decibels, finite, first_non_finite, from_decibels, power_to_decibels};
 pub use noise::gaussian;

@@ -1,11 +1,13 @@
-//! From float samples to 16-bit PCM, as the graph's tail does it.
+//! From float samples to PCM, as the graph's tail does it.
+
+use super::SampleFormat;
 
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-/// Full scale in PCM steps. The range is symmetric, so -32768 never occurs.
-pub const FULL_SCALE: f32 = 32767.0;
+/// Full scale in 16-bit steps. The range is symmetric, so -32768 never occurs.
+pub const FULL_SCALE: f32 = SampleFormat::S16.full_scale();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,23 +19,44 @@ pub enum Rounding {
     Truncate,
 }
 
-impl Rounding {
-    pub fn quantise(self, sample: f32) -> i16 {
-        match self {
-            Self::Nearest => nearest(sample),
-            Self::Truncate => truncate(sample),
+/// What a tail does after its limiter.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct OutputForm {
+    pub format: SampleFormat,
+    /// It has no effect on float output.
+    pub rounding: Rounding,
+}
+
+impl OutputForm {
+    /// The value that the tail emits for a limited sample. Float32 holds every 24-bit integer.
+    #[inline(always)]
+    pub fn emit(self, sample: f32) -> f32 {
+        let full_scale = self.format.full_scale();
+        let steps = || (sample * full_scale).clamp(-full_scale, full_scale);
+        match (self.format, self.rounding) {
+            (SampleFormat::F32, _) => sample,
+            (SampleFormat::S16, Rounding::Nearest) => nearest(sample).into(),
+            (_, Rounding::Nearest) => steps().round_ties_even(),
+            (_, Rounding::Truncate) => steps() as i32 as f32,
         }
     }
 
     /// The same, with the product in float64.
-    pub fn quantise_f64(self, sample: f64) -> i16 {
-        let full_scale = f64::from(FULL_SCALE);
-        let steps = (sample * full_scale).clamp(-full_scale, full_scale);
-        (if self == Self::Nearest {
-            steps.round_ties_even()
-        } else {
-            steps
-        }) as i16
+    pub fn emit_f64(self, sample: f64) -> f32 {
+        let value = self.unrounded(sample);
+        match (self.format, self.rounding) {
+            (SampleFormat::F32, _) => value as f32,
+            (_, Rounding::Nearest) => value.round_ties_even() as f32,
+            (_, Rounding::Truncate) => value as i32 as f32,
+        }
+    }
+
+    /// What a quantiser with no error would emit.
+    pub fn unrounded(self, sample: f64) -> f64 {
+        match self.format {
+            SampleFormat::F32 => sample,
+            format => sample.clamp(-1.0, 1.0) * f64::from(format.full_scale()),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! WAV output of any length. `hound` makes the header, and the samples follow it in bulk.
 
-use super::Format;
+use super::{Format, SampleFormat};
 use crate::files::AtomicFile;
 use anyhow::{Context, Result, ensure};
 use std::io::{self, Write};
@@ -11,25 +11,8 @@ use std::path::{Path, PathBuf};
 const MOST_RIFF_BYTES: u64 = u32::MAX as u64 - 128;
 const DS64_AT: usize = 12;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum SampleFormat {
-    #[default]
-    S16,
-    S24,
-    F32,
-}
-
-impl SampleFormat {
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::S16 => 2,
-            Self::S24 => 3,
-            Self::F32 => 4,
-        }
-    }
-}
-
 pub struct WavWriter {
+    samples: SampleFormat,
     /// None for standard output.
     file: Option<AtomicFile>,
     path: PathBuf,
@@ -114,6 +97,7 @@ impl WavWriter {
             expected_frames.filter(|_| file.is_some()).unwrap_or(0),
         );
         let writer = Self {
+            samples,
             file,
             path: path.into(),
             header,
@@ -141,6 +125,19 @@ impl WavWriter {
             self.path.display()
         );
         self.put(bytemuck::cast_slice(samples))
+    }
+
+    /// Appends what a decoder emits: whole steps for an integer format, or else floats.
+    pub fn write_values(&mut self, values: &[f32]) -> Result<()> {
+        let steps = values.iter().map(|&steps| steps as i32);
+        match self.samples {
+            SampleFormat::S16 => self.write(&steps.map(|steps| steps as i16).collect::<Vec<_>>()),
+            SampleFormat::S24 => {
+                let packed = steps.map(i32::to_le_bytes).map(|[a, b, c, _]| [a, b, c]);
+                self.write(packed.collect::<Vec<_>>().as_flattened())
+            }
+            SampleFormat::F32 => self.write(values),
+        }
     }
 
     /// Where the samples start in the file.

@@ -3,6 +3,7 @@
 use super::driver::Gpu;
 use super::gpu::{Cuda, GpuRunner};
 use super::native::{self, Native};
+use super::profile::Profile;
 use super::runnable::{Backend, GraphSource, Notes, Runnable, Sizing};
 use super::tensorrt::{Targets, TensorRt, plan};
 use super::{Cpu, Runner};
@@ -78,7 +79,7 @@ impl Engines {
         let plan = AtomicFile::create(&plan_path)?;
         self.tensorrt.build(
             &graph_path,
-            &profiles,
+            &Profile::for_builder(&profiles, &graph.graph),
             &self.targets(),
             &model.options,
             Some(&timings),

@@ -19,5 +19,5 @@ pub mod tests;
 pub use choice::{BackendChoice, Runtime};
 pub use cpu::Cpu;
 pub use runnable::{Backend, GraphSource, Runnable, Sizing};
-pub use runner::{Binding, Runner};
+pub use runner::{Binding, Runner, StateKeeper};
 pub use tensor::{Tensor, Tensors};

@@ -2,6 +2,7 @@
 
 use super::{Tensor, Tensors};
 use crate::onnx::{Dim, Graph, ValueInfo};
+use crate::passes::limiter::STATE_INPUT;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -72,11 +73,12 @@ fn is_dynamic(input: &ValueInfo) -> bool {
         .is_none_or(|dims| dims.iter().any(|dim| dim.fixed().is_none()))
 }
 
+/// The inputs that a profile gives shapes for. The limiter's state follows their batch.
 pub fn dynamic_inputs(graph: &Graph) -> Vec<&ValueInfo> {
     graph
         .fed_inputs()
         .into_iter()
-        .filter(|input| is_dynamic(input))
+        .filter(|input| is_dynamic(input) && input.name() != STATE_INPUT)
         .collect()
 }
 
@@ -122,6 +124,33 @@ impl Shapes {
             )]
             .into(),
         ))
+    }
+
+    /// With a shape for the limiter's state, if the graph leaves its batch open.
+    fn with_limiter_state(mut self, graph: &Graph) -> Self {
+        let inputs = graph.fed_inputs();
+        let Some(state) = inputs
+            .iter()
+            .find(|input| input.name() == STATE_INPUT && is_dynamic(input))
+        else {
+            return self;
+        };
+        let open_batch = |input: &&ValueInfo| {
+            let is_open = input.dims()?.first()?.fixed().is_none();
+            self.0
+                .get(input.name())
+                .filter(|shape| is_open && shape.len() > 1)?
+                .first()
+                .copied()
+        };
+        let batch = inputs.iter().find_map(open_batch).unwrap_or(1);
+        let shape = state
+            .dims()
+            .into_iter()
+            .flatten()
+            .map(|dim| dim.fixed().unwrap_or(batch));
+        self.0.entry(STATE_INPUT.into()).or_insert(shape.collect());
+        self
     }
 
     /// Checks that each shape belongs to one of `inputs` and agrees with what that declares.
@@ -183,6 +212,21 @@ impl Profile {
         }
     }
 
+    /// As the builder needs them. A graph with no profile gets one if only its state is open.
+    pub fn for_builder(profiles: &[Self], graph: &Graph) -> Vec<Self> {
+        let complete = |profile: &Self| {
+            let [min, opt, max] = [&profile.min, &profile.opt, &profile.max]
+                .map(|shapes| shapes.clone().with_limiter_state(graph));
+            Self { min, opt, max }
+        };
+        match profiles {
+            [] => Vec::from_iter(
+                Some(complete(&Self::default())).filter(|only| *only != Self::default()),
+            ),
+            given => given.iter().map(complete).collect(),
+        }
+    }
+
     pub fn check(&self, graph: &Graph) -> Result<()> {
         [&self.min, &self.opt, &self.max]
             .into_iter()
@@ -216,10 +260,20 @@ impl Profile {
             .all(|(name, value)| self.admits(name, value.shape()))
     }
 
+    pub fn admits_shapes(&self, shapes: &Shapes) -> bool {
+        shapes
+            .0
+            .iter()
+            .all(|(name, sizes)| self.admits_sizes(name, sizes))
+    }
+
     pub fn admits(&self, name: &str, shape: &[usize]) -> bool {
-        let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
-        self.min.0.get(name).is_none_or(|min| within(min, &shape))
-            && self.max.0.get(name).is_none_or(|max| within(&shape, max))
+        self.admits_sizes(name, &Vec::from_iter(shape.iter().map(|&size| size as u64)))
+    }
+
+    fn admits_sizes(&self, name: &str, sizes: &[u64]) -> bool {
+        self.min.0.get(name).is_none_or(|min| within(min, sizes))
+            && self.max.0.get(name).is_none_or(|max| within(sizes, max))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A loaded graph or engine.
 
-use super::profile::Profile;
+use super::profile::{Profile, Shapes};
 use super::{Tensor, Tensors};
 use crate::onnx::{DataType, Dim};
 use anyhow::{Context, Result, ensure};
@@ -38,6 +38,24 @@ pub trait Runner: Send {
     fn kernel_times(&mut self) -> Result<Vec<(String, f32)>> {
         Ok(Vec::new())
     }
+
+    /// None for a runner whose memory is the host's anyway.
+    fn state_keeper(&mut self) -> Option<&mut dyn StateKeeper> {
+        None
+    }
+}
+
+/// A runner that keeps a stream's state on its device, where each `next_X` feeds the input `X`.
+pub trait StateKeeper {
+    /// Runs a call and keeps its state. A state input that is not given gets what the last such
+    /// call kept. Returns the first output.
+    fn step(&mut self, inputs: &Tensors) -> Result<Tensor>;
+
+    /// By the input that each feeds.
+    fn kept_shapes(&self) -> Shapes;
+
+    /// Copies what is kept for an input to the host.
+    fn fetch(&mut self, input: &str) -> Result<Tensor>;
 }
 
 impl Binding {

@@ -1,5 +1,6 @@
 //! Arrays of any element type that a runner takes or returns.
 
+use crate::audio::SampleFormat;
 use crate::onnx::DataType;
 use anyhow::{Result, bail, ensure};
 use half::{bf16, f16};
@@ -211,6 +212,27 @@ impl Tensor {
                 .map(|value| value as f32)
                 .collect(),
         }
+    }
+
+    /// A limited decoder's output, which must have the type of its format.
+    pub fn into_emitted(self, format: SampleFormat) -> Result<Vec<f32>> {
+        if format == SampleFormat::F32 {
+            return self.into_f32();
+        }
+        Ok(self
+            .into_pcm()?
+            .into_iter()
+            .map(|steps| steps as f32)
+            .collect())
+    }
+
+    /// The reverse of `into_emitted`.
+    pub fn from_emitted(format: SampleFormat, shape: &[usize], values: Vec<f32>) -> Result<Self> {
+        let values = ArrayD::from_shape_vec(IxDyn(shape), values)?;
+        Ok(match format {
+            SampleFormat::F32 => Self::F32(values),
+            _ => Self::I32(values.mapv(|steps| steps as i32)),
+        })
     }
 
     pub fn into_pcm(self) -> Result<Vec<i32>> {

@@ -1,9 +1,10 @@
 //! `engine-build decode` and `engine-build encode`.
 
 use super::console;
-use super::options::{Encoding, Limiter, Models, Running, Windowing};
+use super::options::{Delivery, Encoding, Limiter, Models, Running, Windowing};
 use crate::artifacts::Member;
 use crate::backend::native::Native;
+use crate::codec::Chunking;
 use crate::files;
 use crate::pipeline::{self, Origin};
 use crate::transcode::{decode, encode};
@@ -46,12 +47,17 @@ pub struct Decode {
     #[arg(value_name = "OUT.wav")]
     wav: PathBuf,
     /// Write the raw audio as float32, with no limiter and no clip
-    #[arg(long, conflicts_with_all = ["ceiling", "ceiling_input", "limiter"])]
+    #[arg(long, conflicts_with_all = ["ceiling", "ceiling_input", "limiter", "format", "streaming"])]
     noclip: bool,
+    /// Decode as a stream, N latents in each call; implies --streaming
+    #[arg(long, value_name = "N", conflicts_with_all = ["no_chunking", "limiter"], value_parser = clap::value_parser!(u32).range(1..))]
+    chunk: Option<u32>,
     #[command(flatten)]
     codec: Codec,
     #[command(flatten)]
     limiter: Limiter,
+    #[command(flatten)]
+    delivery: Delivery,
 }
 
 #[derive(Args)]
@@ -70,24 +76,31 @@ pub struct Encode {
 }
 
 pub fn decode(arguments: &Decode, native: &Native) -> Result<()> {
-    let (
-        Decode {
-            latents,
-            wav,
-            noclip,
-            codec,
-            limiter,
-        },
-        started,
-    ) = (arguments, Instant::now());
+    let Decode {
+        latents,
+        wav,
+        noclip,
+        chunk,
+        codec,
+        limiter,
+        delivery,
+    } = arguments;
+    let started = Instant::now();
     check_wav_output(wav, codec.json)?;
     let member = if *noclip {
         Member::Noclip
     } else {
         Member::Limited
     };
-    let models = codec.find(member, Some(limiter), wav, native)?;
-    let decoded = decode::run(&models, member, codec.windowing.chunking(), latents, wav)?;
+    let delivery = Delivery {
+        streaming: delivery.streaming || chunk.is_some() && !noclip,
+        ..*delivery
+    };
+    let models = codec.find(member, Some(limiter), delivery, wav, native)?;
+    let chunking = chunk.map_or(codec.windowing.chunking(), |latents| {
+        Chunking::Chunks(latents as usize)
+    });
+    let decoded = decode::run(&models, member, chunking, latents, wav)?;
     let rate = models.params.sample_rate();
     let tail = if *noclip {
         "noclip".into()
@@ -107,6 +120,9 @@ pub fn decode(arguments: &Decode, native: &Native) -> Result<()> {
             file.latents
         )
     }));
+    if chunk.is_some() && !decoded.has_own_state {
+        lines.push("Note: the decoder has no state of its own, so it saw each chunk without its neighbours".into());
+    }
     codec.publish(&models, &decoded, lines, wav, started)
 }
 
@@ -121,7 +137,7 @@ pub fn encode(arguments: &Encode, native: &Native) -> Result<()> {
         started,
     ) = (arguments, Instant::now());
     check_output(npy, codec.json, &["npz", "safetensors", "wav"], "an .npy")?;
-    let models = codec.find(Member::Encoder, None, npy, native)?;
+    let models = codec.find(Member::Encoder, None, Delivery::default(), npy, native)?;
     let encoded = encode::run(
         &models,
         codec.windowing.chunking(),
@@ -183,6 +199,7 @@ impl Codec {
         &self,
         member: Member,
         limiter: Option<&Limiter>,
+        delivery: Delivery,
         output: &Path,
         native: &Native,
     ) -> Result<pipeline::Models> {
@@ -193,9 +210,11 @@ impl Codec {
                 path: path.clone(),
                 variant: models.variant.clone(),
                 precision: models.precision,
+                format: delivery.format,
+                must_stream: delivery.streaming,
             },
             None => Origin::Recipe {
-                variant: Box::new(models.one_variant(limiter)?),
+                variant: Box::new(models.one_variant(&models.choices(limiter, delivery)?)?),
                 sources: models.sources(native),
                 out: self.out.clone(),
                 spare: self.out.join("listen"),

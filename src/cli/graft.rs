@@ -1,8 +1,9 @@
 //! `engine-build graft`.
 
 use super::console;
-use super::options::Limiter;
+use super::options::{Delivery, Limiter};
 use crate::artifacts::MOST_LATENTS;
+use crate::artifacts::recipe::Recipe;
 use crate::files::Stamp;
 use crate::limiter::DEFAULT_RATE;
 use crate::onnx::{Changes, DataType, Dim, Model};
@@ -89,7 +90,7 @@ pub struct Arguments {
     #[command(flatten)]
     rewrite: Rewrite,
     /// Drop the tail, and emit the raw audio as float32 [1, T, channels]
-    #[arg(long, conflicts_with_all = ["limiter", "ceiling", "ceiling_input", "pcm", "probe"])]
+    #[arg(long, conflicts_with_all = ["limiter", "ceiling", "ceiling_input", "pcm", "probe", "format", "streaming"])]
     noclip: bool,
     /// Emit the raw audio too, as the extra output `raw`
     #[arg(long)]
@@ -106,8 +107,13 @@ pub struct Arguments {
     /// The audio's rate, which sets the limiter's reach
     #[arg(long, value_name = "HZ", default_value_t = DEFAULT_RATE)]
     sample_rate: u32,
+    /// The audio's channels, for --streaming where the graph leaves them open
+    #[arg(long, value_name = "N", requires = "streaming")]
+    channels: Option<usize>,
     #[command(flatten)]
     limiter: Limiter,
+    #[command(flatten)]
+    delivery: Delivery,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -119,27 +125,34 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         output,
         time_axis,
         sample_rate,
+        channels,
         limiter,
+        delivery,
     } = arguments;
-    let options = graft::Options {
+    let mut options = graft::Options {
         noclip: *noclip,
-        pcm: *pcm,
+        pcm: *pcm || delivery.format.is_some(),
+        format: delivery.format.unwrap_or_default(),
         output: output.clone(),
         time_axis: *time_axis,
         ..limiter.options(*sample_rate)?
     };
+    options.params.streaming = delivery.streaming;
     let ceiling_is_given = options.params.ceiling != crate::limiter::Ceiling::DEFAULT;
     ensure!(
         !ceiling_is_given || options.user_limiter.is_none(),
         "--ceiling does not apply to --limiter, whose graph has its own"
     );
-    if ceiling_is_given && options.ceiling_input {
+    if ceiling_is_given && options.ceiling_input && !options.params.ceiling.is_true_peak() {
         log::warn!(
             "--ceiling is not stored with --ceiling-input; the caller supplies it at run time"
         );
     }
     crate::files::refuse_overwriting(&[&rewrite.out], options.source_paths())?;
     rewrite.run(|model| {
+        if delivery.streaming {
+            options.channels = channels.or_else(|| Recipe::channels_of(&model.graph));
+        }
         let grafted = if *probe {
             cut::graft_with_probe(model, &options)
         } else {
@@ -149,7 +162,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Mode::Noclip => "none".into(),
             Mode::Custom => "your graph".into(),
             Mode::Limiter if options.ceiling_input => {
-                format!("reference, ceiling from `limiter_ceiling`, {sample_rate} Hz")
+                let kind = if options.params.ceiling.is_true_peak() {
+                    "true-peak "
+                } else {
+                    ""
+                };
+                format!("reference, {kind}ceiling from `limiter_ceiling`, {sample_rate} Hz")
             }
             Mode::Limiter => format!(
                 "reference, ceiling {}, {sample_rate} Hz",
@@ -168,6 +186,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             format!("tail found: {}", grafted.tail_form),
             format!("limiter: {limiter}"),
         ];
+        if delivery.streaming {
+            lines.push(format!(
+                "streaming: a latency of {}",
+                options.params.delay()
+            ));
+        }
         lines.extend(describe("graft", &grafted.changes));
         lines.push(format!(
             "output: {:?} {} {shape}",

@@ -89,17 +89,30 @@ fn binding(binding: &BindingSpec) -> String {
 }
 
 fn graft(graft: &Graft) -> String {
-    let ceiling = if graft.ceiling_input {
-        "taken at run time".into()
-    } else {
-        or_unknown(graft.ceiling)
+    let params = graft.record.as_ref().and_then(|record| record.limiter);
+    let true_peak = params
+        .map(|params| params.ceiling)
+        .filter(|ceiling| ceiling.is_true_peak());
+    let ceiling = match (graft.ceiling_input, true_peak) {
+        (true, Some(_)) => "on true peaks, taken at run time".into(),
+        (true, None) => "taken at run time".into(),
+        (false, Some(ceiling)) => ceiling.to_string(),
+        (false, None) => or_unknown(graft.ceiling),
     };
-    match graft.record.as_ref().map(|record| record.mode) {
-        Some(Mode::Noclip) => "yes: noclip".into(),
-        Some(Mode::Limiter) => format!("yes: the reference limiter, ceiling {ceiling}"),
-        Some(Mode::Custom) => format!("yes: a limiter of the user's, ceiling {ceiling}"),
-        None => format!("yes, by another tool: ceiling {ceiling}"),
-    }
+    let Some(record) = &graft.record else {
+        return format!("yes, by another tool: ceiling {ceiling}");
+    };
+    let mut parts = vec![match record.mode {
+        Mode::Noclip => "yes: noclip".into(),
+        Mode::Limiter => format!("yes: the reference limiter, ceiling {ceiling}"),
+        Mode::Custom => format!("yes: a limiter of the user's, ceiling {ceiling}"),
+    }];
+    parts.extend(
+        (!record.sample_format.is_default()).then(|| format!("format {}", record.sample_format)),
+    );
+    let streaming = params.filter(|params| params.streaming);
+    parts.extend(streaming.map(|params| format!("streaming with a latency of {}", params.delay())));
+    parts.join(", ")
 }
 
 fn lines(summary: &Summary) -> Vec<String> {

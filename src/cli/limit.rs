@@ -24,7 +24,7 @@ pub struct Arguments {
     /// A gain before the limiter
     #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = 0.0, value_parser = gain)]
     gain_db: f64,
-    /// Linear, such as 0.977; in decibels, such as -1dB; or off
+    /// Linear, such as 0.977; in decibels, such as -1dB; on true peaks, such as -1dBTP; or off
     #[arg(long, value_name = "X|off", allow_hyphen_values = true, default_value_t = Ceiling::DEFAULT)]
     ceiling: Ceiling,
     /// The output's sample format

@@ -2,8 +2,8 @@
 
 use super::console;
 use super::limit::levels_table;
-use super::options::{Encoding, Limiter, Models, Running, Windowing};
-use crate::audio::Format;
+use super::options::{Delivery, Encoding, Limiter, Models, Running, Windowing};
+use crate::audio::{Format, SampleFormat};
 use crate::backend::native::Native;
 use crate::listen::{MEMBERS, PAGE, Takes};
 use crate::pipeline::{self, Origin};
@@ -46,7 +46,10 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
         running,
         windowing,
     } = arguments;
-    let variant = Box::new(models.one_variant(Some(limiter))?);
+    // The tracks compare 16-bit tails, whatever the recipe ships.
+    let mut choices = models.choices(Some(limiter), Delivery::default())?;
+    (choices.format, choices.streaming) = (Some(SampleFormat::S16), Some(false));
+    let variant = Box::new(models.one_variant(&choices)?);
     ensure!(
         variant.graft.user_limiter.is_none(),
         "listen cannot take --limiter: its gain curves and differences are the reference limiter's"

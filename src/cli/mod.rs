@@ -116,7 +116,7 @@ impl Command {
 
 /// Runs the program on the process's arguments.
 pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = Cli::command().get_matches_from(values::with_units_joined(std::env::args_os()));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     console::start(match (cli.global.quiet, cli.global.verbose) {
         (true, _) => LevelFilter::Warn,

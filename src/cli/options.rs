@@ -2,8 +2,8 @@
 
 use super::values::{byte_size, compute_capability, error_bound, gain};
 use crate::artifacts::recipe::Recipe;
-use crate::audio::Conversion;
 use crate::audio::quantise::Rounding;
+use crate::audio::{Conversion, SampleFormat};
 use crate::backend::native::Native;
 use crate::backend::profile::{Profile, Shapes};
 use crate::backend::tensorrt::BuildOptions;
@@ -24,9 +24,10 @@ use std::path::PathBuf;
 #[derive(Args)]
 #[command(next_help_heading = "Limiter")]
 pub struct Limiter {
-    /// The ceiling: linear, such as 0.977, or in decibels, such as -1dB
-    #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = Ceiling::DEFAULT)]
-    ceiling: Ceiling,
+    /// The ceiling: linear, in decibels such as -1dB, or on true peaks such as -1dBTP [default:
+    /// the recipe's, or 0.977]
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    ceiling: Option<Ceiling>,
     /// Take the ceiling at run time, from the input `limiter_ceiling`
     #[arg(long)]
     ceiling_input: bool,
@@ -41,7 +42,7 @@ pub struct Limiter {
 impl Limiter {
     pub fn options(&self, sample_rate: u32) -> Result<graft::Options> {
         Ok(graft::Options {
-            params: LimiterParams::new(self.ceiling, sample_rate)?,
+            params: LimiterParams::new(self.ceiling.unwrap_or(Ceiling::DEFAULT), sample_rate)?,
             rounding: if self.no_round {
                 Rounding::Truncate
             } else {
@@ -52,6 +53,17 @@ impl Limiter {
             ..graft::Options::default()
         })
     }
+}
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Limiter")]
+pub struct Delivery {
+    /// What the limited decoder emits: 16-bit or 24-bit PCM in int32, or float32 [default: s16]
+    #[arg(long, value_enum)]
+    pub format: Option<SampleFormat>,
+    /// Carry the limiter's state between calls, for a decoder that is run chunk by chunk
+    #[arg(long, conflicts_with = "limiter")]
+    pub streaming: bool,
 }
 
 #[derive(Args)]
@@ -104,7 +116,7 @@ impl Models {
         }
     }
 
-    pub fn choices(&self, limiter: Option<&Limiter>, profiles: Vec<Profile>) -> Result<Choices> {
+    pub fn choices(&self, limiter: Option<&Limiter>, delivery: Delivery) -> Result<Choices> {
         let graft = limiter
             .map(|limiter| limiter.options(DEFAULT_RATE))
             .transpose()?
@@ -112,17 +124,19 @@ impl Models {
         Ok(Choices {
             precision: self.precision,
             tuning: self.tuning,
-            max_error_db: None,
+            ceiling: limiter.and_then(|limiter| limiter.ceiling),
+            format: delivery.format,
+            streaming: delivery.streaming.then_some(true),
             graft,
-            profiles,
+            ..Choices::default()
         })
     }
 
     /// For a command that runs one codec.
-    pub fn one_variant(&self, limiter: Option<&Limiter>) -> Result<Variant> {
+    pub fn one_variant(&self, choices: &Choices) -> Result<Variant> {
         let mut recipes = self.recipes()?;
         ensure!(recipes.len() == 1, "this command takes one variant");
-        Variant::new(recipes.remove(0), &self.choices(limiter, Vec::new())?)
+        Variant::new(recipes.remove(0), choices)
     }
 }
 

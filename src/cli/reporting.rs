@@ -120,7 +120,7 @@ fn lines(report: &Report) -> Vec<String> {
 }
 
 fn run_lines(run: &Run) -> Vec<String> {
-    let rounding = format!("{:?}", run.rounding).to_lowercase();
+    let rounding = run.quantiser_name();
     let mut lines = vec![
         format!(
             "{}: ceiling {}, quantiser {rounding}, {} suite",

@@ -1,7 +1,7 @@
 //! `engine-build` with no command: the whole pipeline.
 
 use super::console::{self, table};
-use super::options::{Building, Limiter, Models, Running, Signals};
+use super::options::{Building, Delivery, Limiter, Models, Running, Signals};
 use super::reporting::Reporting;
 use crate::artifacts::recipe::Recipe;
 use crate::artifacts::{Kind, Member};
@@ -31,6 +31,8 @@ pub struct Arguments {
     #[command(flatten)]
     limiter: Limiter,
     #[command(flatten)]
+    delivery: Delivery,
+    #[command(flatten)]
     building: Building,
     #[command(flatten)]
     running: Running,
@@ -47,6 +49,7 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Status> {
         list,
         models,
         limiter,
+        delivery,
         building,
         running,
         signals,
@@ -58,7 +61,8 @@ pub fn run(arguments: Arguments, native: Native) -> Result<Status> {
     } else {
         models.recipes()?
     };
-    let mut choices = models.choices(Some(&limiter), building.profiles()?)?;
+    let mut choices = models.choices(Some(&limiter), delivery)?;
+    choices.profiles = building.profiles()?;
     choices.max_error_db = signals.max_error;
     let pipeline = Pipeline {
         variants: recipes

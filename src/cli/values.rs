@@ -12,6 +12,7 @@ use crate::weights::Tier;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::builder::PossibleValue;
+use std::ffi::OsString;
 
 macro_rules! spelt {
     ($choice:ty { $($variant:ident: $name:literal $($help:literal)?,)* }) => {
@@ -101,6 +102,29 @@ pub fn byte_size(text: &str) -> Result<u64> {
 fn decibels(text: &str) -> Option<f64> {
     let text = text.trim().to_lowercase().replace('\u{2212}', "-");
     text.trim_end_matches("db").trim().parse().ok()
+}
+
+/// `--ceiling -1 dBTP`, typed without quotes, reaches the program as three words.
+pub fn with_units_joined(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut joined: Vec<OsString> = Vec::new();
+    for word in words {
+        let is_unit = ["db", "dbfs", "dbtp"]
+            .iter()
+            .any(|unit| word.eq_ignore_ascii_case(unit));
+        let ceiling = match &joined[..] {
+            [.., flag, value] if flag == "--ceiling" => value.to_str(),
+            [.., last] => last
+                .to_str()
+                .and_then(|last| last.strip_prefix("--ceiling=")),
+            [] => None,
+        };
+        let lacks_unit = ceiling.is_some_and(|value| !value.ends_with(char::is_alphabetic));
+        match joined.last_mut() {
+            Some(last) if is_unit && lacks_unit => last.push(word),
+            _ => joined.push(word),
+        }
+    }
+    joined
 }
 
 pub fn gain(text: &str) -> Result<f64> {

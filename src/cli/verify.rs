@@ -3,6 +3,7 @@
 use super::options::{Running, Signals};
 use super::reporting::Reporting;
 use crate::artifacts::folder::FAILURES;
+use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::backend::native::Native;
 use crate::files;
@@ -37,6 +38,12 @@ pub struct Arguments {
     /// Expect truncation, not rounding
     #[arg(long)]
     no_round: bool,
+    /// The format to hold the decoder to [default: the folder's, or s16]
+    #[arg(long, value_enum)]
+    format: Option<SampleFormat>,
+    /// Expect a streaming limiter [default: as the folder or the limited graph's inputs show]
+    #[arg(long)]
+    streaming: bool,
     /// The decoder's rate [default: the folder's, or 44100]
     #[arg(long, value_name = "HZ")]
     sample_rate: Option<u32>,
@@ -61,6 +68,8 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
     let &Arguments {
         ceiling,
         no_round,
+        format,
+        streaming,
         sample_rate,
         samples_per_latent,
         channels,
@@ -96,6 +105,8 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
     let held = Held {
         ceiling,
         rounding: no_round.then_some(Rounding::Truncate),
+        format,
+        streaming,
         sample_rate,
         samples_per_latent,
         channels,

@@ -2,8 +2,8 @@
 
 use super::sequence::Sequence;
 use super::session::{Lane, Refusal, Session, Setting};
-use super::windows::Window;
-use crate::audio::gaussian;
+use super::windows::{Chunking, Window};
+use crate::audio::{SampleFormat, gaussian};
 use crate::backend::{Backend, Runnable, Sizing, Tensor, Tensors};
 use crate::files::Spool;
 use crate::inspect::codes;
@@ -16,6 +16,8 @@ use std::ops::Range;
 pub struct Decoder {
     pub session: Session,
     pub setting: Setting,
+    /// What the stream that is under way has emitted.
+    pub(super) streamed_frames: usize,
 }
 
 /// One call's audio, and the part of it that the whole signal takes.
@@ -26,6 +28,24 @@ pub struct Piece {
 }
 
 impl Piece {
+    /// The kept samples as they were emitted, and their format. `stated` settles that of integers.
+    pub fn into_kept(self, stated: SampleFormat) -> Result<(SampleFormat, Vec<f32>)> {
+        let format = match (self.audio.data_type().is_float(), stated) {
+            (true, _) => SampleFormat::F32,
+            (false, SampleFormat::F32) => SampleFormat::S16,
+            (false, stated) => stated,
+        };
+        let kept = self.kept_samples();
+        let mut values = self.audio.into_emitted(format)?;
+        values.truncate(kept.end);
+        values.drain(..kept.start);
+        let range = -format.full_scale() - 1.0..=format.full_scale();
+        ensure!(
+            format == SampleFormat::F32 || values.iter().all(|steps| range.contains(steps)),
+            "the decoder's PCM does not fit {format}; keep a plan's .json file, which gives its format, beside it"
+        );
+        Ok((format, values))
+    }
     pub fn channels(&self) -> usize {
         self.audio.shape()[2]
     }
@@ -47,7 +67,7 @@ impl Decoder {
         mut setting: Setting,
         sizing: Sizing,
     ) -> Result<Self> {
-        let session = Session::open(backend, model, sizing, setting.ceiling)?;
+        let session = Session::open(backend, model, sizing, setting.params.ceiling)?;
         let codes = session
             .signal()
             .ok()
@@ -56,7 +76,11 @@ impl Decoder {
         {
             setting.codec.codebook_size = codes::codebook_size(&graph.load()?.graph, &codes.name);
         }
-        Ok(Self { session, setting })
+        Ok(Self {
+            session,
+            setting,
+            streamed_frames: 0,
+        })
     }
 
     /// Seeded noise, or seeded codes for a decoder that takes those.
@@ -122,9 +146,10 @@ impl Decoder {
         .into())
     }
 
-    /// One call, whose audio is `[batch, frames, channels]`.
+    /// One call by itself, whose audio is `[batch, frames, channels]`.
     pub fn call(&mut self, inputs: Tensors, lane: Lane) -> Result<Tensor> {
-        checked_audio(self.session.run_for_first(inputs, lane)?)
+        let outputs = self.session.run(inputs, lane)?;
+        self.lined_up(outputs)
     }
 
     /// The frames that one more latent adds, given a call on `span` that made `frames`. DAC and
@@ -155,22 +180,24 @@ impl Decoder {
         Ok(other_frames.abs_diff(frames) / 2)
     }
 
+    pub fn check_width(&self, latent: &dyn Sequence) -> Result<()> {
+        let found = latent.width();
+        let width = self.session.signal_width().unwrap_or(found);
+        let refusal = Refusal(format!(
+            "expected a latent of {width} channels, found {found}"
+        ));
+        ensure!(found == width, refusal);
+        Ok(())
+    }
+
     /// Hands over each window's audio as soon as it is made.
     pub fn decode(
         &mut self,
         latent: &dyn Sequence,
         mut each: impl FnMut(Piece) -> Result<()>,
     ) -> Result<()> {
-        if let Ok(width) = self.session.signal_width() {
-            let found = latent.width();
-            ensure!(
-                found == width,
-                Refusal(format!(
-                    "expected a latent of {width} channels, found {found}"
-                ))
-            );
-        }
-        if self.session.has_state() {
+        self.check_width(latent)?;
+        if self.session.has_own_state() || matches!(self.setting.chunking, Chunking::Chunks(_)) {
             return self.decode_in_turn(latent, each);
         }
         let (lane, windows) = self.schedule(latent.length(), None)?;
@@ -189,37 +216,9 @@ impl Decoder {
         }
         Ok(())
     }
-
-    /// A decoder that carries its own state needs no overlap.
-    fn decode_in_turn(
-        &mut self,
-        latent: &dyn Sequence,
-        mut each: impl FnMut(Piece) -> Result<()>,
-    ) -> Result<()> {
-        let length = latent.length();
-        let calls = if self.setting.splits() {
-            length.div_ceil(self.setting.codec.window)
-        } else {
-            1
-        };
-        self.session.reset_stream();
-        for call in 0..calls {
-            let span = call * length / calls..(call + 1) * length / calls;
-            crate::progress::step("decoding", span.start, length);
-            let audio = checked_audio(
-                self.session
-                    .continue_stream(Self::input(latent, &span)?, None)?,
-            )?;
-            each(Piece {
-                keep: 0..audio.shape()[1],
-                audio,
-            })?;
-        }
-        Ok(())
-    }
 }
 
-fn checked_audio(audio: Tensor) -> Result<Tensor> {
+pub(super) fn checked_audio(audio: Tensor) -> Result<Tensor> {
     match *audio.shape() {
         [1..=usize::MAX, 1..=usize::MAX, 1..=64] => Ok(audio),
         ref other => bail!(

@@ -17,7 +17,7 @@ impl Encoder {
     pub fn open(backend: &dyn Backend, model: &Runnable, setting: Setting) -> Result<Self> {
         let sizing = setting.sizing(setting.codec.samples_per_latent);
         Ok(Self {
-            session: Session::open(backend, model, sizing, setting.ceiling)?,
+            session: Session::open(backend, model, sizing, setting.params.ceiling)?,
             setting,
         })
     }

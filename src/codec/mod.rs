@@ -5,6 +5,7 @@ mod encoder;
 pub mod latent_file;
 mod sequence;
 mod session;
+mod stream;
 #[cfg(test)]
 mod tests;
 pub mod windows;

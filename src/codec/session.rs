@@ -2,11 +2,12 @@
 
 use super::windows::{self, Chunking, Window};
 use crate::artifacts::{Codec, MOST_LATENTS};
+use crate::audio::quantise::OutputForm;
 use crate::backend::profile::{Profile, Shapes};
 use crate::backend::{Backend, Binding, Runnable, Runner, Sizing, Tensor, Tensors};
-use crate::limiter::Ceiling;
+use crate::limiter::{Ceiling, LimiterParams};
 use crate::onnx::{Dim, state_output_for};
-use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::limiter::{CEILING_INPUT, STATE_INPUT};
 use anyhow::{Context, Result, bail};
 use std::ops::RangeInclusive;
 
@@ -24,8 +25,9 @@ pub type Lane = Option<usize>;
 pub struct Setting {
     pub codec: Codec,
     pub chunking: Chunking,
-    /// For a model that takes it at run time.
-    pub ceiling: Ceiling,
+    /// The limited decoder's: for a ceiling that it takes at run time, and to end its streams.
+    pub params: LimiterParams,
+    pub output: OutputForm,
 }
 
 impl Setting {
@@ -107,7 +109,13 @@ pub struct Session {
     profiles: Vec<Profile>,
     pub ceiling: Ceiling,
     /// What the last call of a stream left for the next.
-    state: Tensors,
+    state: State,
+}
+
+enum State {
+    Start,
+    OnHost(Tensors),
+    OnDevice,
 }
 
 impl Session {
@@ -134,7 +142,7 @@ impl Session {
             runner,
             profiles,
             ceiling,
-            state: Tensors::new(),
+            state: State::Start,
         })
     }
 
@@ -150,6 +158,11 @@ impl Session {
         self.inputs()
             .iter()
             .any(|input| input.name == CEILING_INPUT)
+    }
+
+    /// Whether its limiter carries state, and so emits its audio late.
+    pub fn is_streaming(&self) -> bool {
+        self.inputs().iter().any(|input| input.name == STATE_INPUT)
     }
 
     pub fn outputs(&self) -> &[Binding] {
@@ -248,7 +261,13 @@ impl Session {
     /// Picks the model's inputs out of what is given, in the types that it takes. A lone array with
     /// no name is the signal. Unless they are given, state is zeros and the ceiling is the
     /// session's.
-    pub fn fit(&self, mut given: Tensors) -> Result<Tensors> {
+    pub fn fit(&self, given: Tensors) -> Result<Tensors> {
+        self.fit_all_but(given, &Shapes::default())
+    }
+
+    /// `kept` is state that the runner has already.
+    fn fit_all_but(&self, mut given: Tensors, kept: &Shapes) -> Result<Tensors> {
+        let is_wanted = |input: &&Binding| !kept.0.contains_key(&input.name);
         if let Ok(signal) = self.signal()
             && let Some(lone) = given.remove("")
         {
@@ -258,9 +277,10 @@ impl Session {
         given
             .entry(CEILING_INPUT.into())
             .or_insert(Tensor::scalar(self.ceiling.linear()));
+        let batch = self.batch_of(&given);
         for (input, _) in self.state_pairs() {
-            if !given.contains_key(&input.name) {
-                given.insert(input.name.clone(), empty_state(input)?);
+            if is_wanted(&input) && !given.contains_key(&input.name) {
+                given.insert(input.name.clone(), empty_state(input, batch)?);
             }
         }
         let fit = |Binding {
@@ -280,19 +300,40 @@ impl Session {
                 value.with_context(|| format!("input {name:?}"))?,
             ))
         };
-        self.runner.inputs().iter().map(fit).collect()
+        self.runner
+            .inputs()
+            .iter()
+            .filter(is_wanted)
+            .map(fit)
+            .collect()
+    }
+
+    /// The size of the first open batch axis among the inputs that are given.
+    fn batch_of(&self, given: &Tensors) -> usize {
+        let batch = |input: &Binding| match input.dims[..] {
+            [Dim::Open(_), _, ..] => given.get(&input.name)?.shape().first().copied(),
+            _ => None,
+        };
+        self.inputs().iter().find_map(batch).unwrap_or(1)
     }
 
     pub fn check_admits(&self, inputs: &Tensors, lane: Lane) -> Result<()> {
+        self.profile_for(&Shapes::of(inputs), lane).map(drop)
+    }
+
+    /// The first profile of a lane that takes these shapes.
+    fn profile_for(&self, shapes: &Shapes, lane: Lane) -> Result<usize> {
         let profiles = self.profiles_in(lane);
-        if profiles.is_empty() || profiles.iter().any(|profile| profile.admits_all(inputs)) {
-            return Ok(());
+        let fitting = profiles
+            .iter()
+            .position(|profile| profile.admits_shapes(shapes));
+        if fitting.is_some() || profiles.is_empty() {
+            return Ok(lane.or(fitting).unwrap_or(0));
         }
         let taken: Vec<String> = profiles.iter().map(Profile::to_string).collect();
+        let taken = taken.join(", or ");
         Err(Refusal(format!(
-            "no profile takes {}; the model takes {}",
-            Shapes::of(inputs),
-            taken.join(", or ")
+            "no profile takes {shapes}; the model takes {taken}"
         ))
         .into())
     }
@@ -300,36 +341,58 @@ impl Session {
     /// One call, on inputs that `fit` takes. Returns every output.
     pub fn run(&mut self, given: Tensors, lane: Lane) -> Result<Vec<Tensor>> {
         let inputs = self.fit(given)?;
-        self.check_admits(&inputs, lane)?;
-        let first_fitting = || {
-            self.profiles
-                .iter()
-                .position(|profile| profile.admits_all(&inputs))
-        };
         self.runner
-            .select_profile(lane.or_else(first_fitting).unwrap_or(0))?;
+            .select_profile(self.profile_for(&Shapes::of(&inputs), lane)?)?;
         self.runner.run(&inputs)
     }
 
     /// One call of a stream, which takes the state that the last one left. Returns the first
     /// output.
     pub fn continue_stream(&mut self, mut given: Tensors, lane: Lane) -> Result<Tensor> {
-        given.extend(self.state.clone());
-        let mut outputs = self.run(given, lane)?;
-        self.state = self
-            .state_pairs()
+        let kept = match (&self.state, self.runner.state_keeper()) {
+            (State::OnHost(state), _) => {
+                given.extend(state.clone());
+                Shapes::default()
+            }
+            (State::OnDevice, Some(keeper)) => keeper.kept_shapes(),
+            _ => Shapes::default(),
+        };
+        let inputs = self.fit_all_but(given, &kept)?;
+        let shapes = Shapes::merged(&[Shapes::of(&inputs), kept]);
+        self.runner
+            .select_profile(self.profile_for(&shapes, lane)?)?;
+        if let Some(keeper) = self.runner.state_keeper() {
+            return keeper
+                .step(&inputs)
+                .inspect(|_| self.state = State::OnDevice);
+        }
+        let outputs = self.runner.run(&inputs)?;
+        let next = |(input, place): (&Binding, usize)| (input.name.clone(), outputs[place].clone());
+        self.state = State::OnHost(self.state_pairs().into_iter().map(next).collect());
+        outputs
             .into_iter()
-            .map(|(input, place)| (input.name.clone(), outputs[place].clone()))
-            .collect();
-        Ok(outputs.swap_remove(0))
+            .next()
+            .context("the model has no output")
+    }
+
+    /// What the stream's last call left for an input. None before the first.
+    pub fn state(&mut self, input: &str) -> Result<Option<Tensor>> {
+        match (&self.state, self.runner.state_keeper()) {
+            (State::OnHost(state), _) => Ok(state.get(input).cloned()),
+            (State::OnDevice, Some(keeper)) => keeper.fetch(input).map(Some),
+            _ => Ok(None),
+        }
     }
 
     pub fn reset_stream(&mut self) {
-        self.state.clear();
+        self.state = State::Start;
     }
 
-    pub fn has_state(&self) -> bool {
-        !self.state_pairs().is_empty()
+    /// Whether the decoder remembers earlier calls, apart from its limiter.
+    pub fn has_own_state(&self) -> bool {
+        self.state_pairs()
+            .iter()
+            .any(|(input, _)| input.name != STATE_INPUT)
     }
 
     /// One call by itself, for the first output alone.
@@ -341,11 +404,11 @@ impl Session {
     }
 }
 
-/// An open batch is one signal, and any other open axis a cache that starts empty.
-fn empty_state(input: &Binding) -> Result<Tensor> {
+/// An open axis after the first is a cache that starts empty.
+fn empty_state(input: &Binding, batch: usize) -> Result<Tensor> {
     let size = |(axis, dim): (usize, &Dim)| {
         dim.fixed()
-            .map_or(usize::from(axis == 0), |size| size as usize)
+            .map_or(if axis == 0 { batch } else { 0 }, |size| size as usize)
     };
     let shape: Vec<usize> = input.dims.iter().enumerate().map(size).collect();
     Tensor::zeros(input.data_type, &shape)

@@ -2,10 +2,10 @@ use super::*;
 use crate::artifacts::{Codec, Kind};
 use crate::audio::distance::Distance;
 use crate::audio::gaussian;
-use crate::audio::quantise::Rounding;
+use crate::audio::quantise::OutputForm;
 use crate::backend::{Runnable, Sizing};
 use crate::files::Spool;
-use crate::limiter::{Ceiling, LimiterParams, reference};
+use crate::limiter::{LimiterParams, reference};
 use crate::onnx::{Attribute, DataType, Model, Patch, TensorProto};
 use crate::passes::{dither, graft};
 use crate::pipeline::demo;
@@ -15,7 +15,8 @@ fn setting(codec: Codec, chunking: Chunking) -> Setting {
     Setting {
         codec,
         chunking,
-        ceiling: Ceiling::DEFAULT,
+        params: LimiterParams::default(),
+        output: OutputForm::default(),
     }
 }
 
@@ -108,9 +109,9 @@ fn across_seams_the_pcm_is_the_reference_limiter_on_the_whole_raw_signal() {
         [false, true].map(|noclip| grafted(stand_in("same-s/dec_bf16"), noclip));
     for latent in [random(256, 600), random(256, 257)] {
         let raw = decoded(&mut decoder(&noclip, Chunking::OneCall), &latent).unwrap();
-        let wanted: Vec<i16> = reference::limit(&LimiterParams::default(), &raw, 2)
+        let wanted: Vec<f32> = reference::limit(&LimiterParams::default(), &raw, 2)
             .into_iter()
-            .map(|sample| Rounding::Nearest.quantise_f64(sample))
+            .map(|sample| OutputForm::default().emit_f64(sample))
             .collect();
         let pcm = decoded(&mut decoder(&limited, Chunking::Windows), &latent).unwrap();
         assert!(pcm.len() == wanted.len() && Distance::between(&wanted, &pcm).largest <= 1.0);

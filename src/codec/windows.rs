@@ -11,6 +11,8 @@ pub enum Chunking {
     Windows,
     /// One call, in the last and widest profile.
     OneCall,
+    /// A stream of calls with this many latents each, and no overlap.
+    Chunks(usize),
 }
 
 #[derive(Clone, Debug, PartialEq)]

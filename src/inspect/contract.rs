@@ -1,9 +1,11 @@
 //! What a recipe expects of a graph, asserted before a long build.
 
 use super::structure::{self, Attention};
+use crate::audio::SampleFormat;
 use crate::backend::profile::Shapes;
 use crate::onnx::{Dim, Graph, Index, ValueInfo};
-use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::limiter;
+use crate::passes::record::Record;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -102,15 +104,19 @@ impl Contract {
     }
 
     fn check_bindings(&self, graph: &Graph, with_types: bool) -> Result<()> {
-        let inputs: Vec<&ValueInfo> = graph
-            .fed_inputs()
-            .into_iter()
-            .filter(|input| input.name() != CEILING_INPUT)
-            .collect();
-        for (side, wanted, found) in [
-            ("input", &self.inputs, inputs),
-            ("output", &self.outputs, graph.output.iter().collect()),
+        // A contract is written for the usual graft, whatever else the user asks for.
+        let is_float =
+            Record::find(graph).is_some_and(|record| record.sample_format == SampleFormat::F32);
+        for (side, wanted, mut found, with_types) in [
+            ("input", &self.inputs, graph.fed_inputs(), with_types),
+            (
+                "output",
+                &self.outputs,
+                graph.output.iter().collect(),
+                with_types && !is_float,
+            ),
         ] {
+            found.retain(|binding| !limiter::is_binding(binding.name()));
             let mut names: Vec<&str> = found.iter().map(|binding| binding.name()).collect();
             names.sort_unstable();
             ensure!(

@@ -1,7 +1,7 @@
 //! The limiter in float32 on the host, bit-identical to the graph.
 
-use super::taps::{ramp, smoothing_taps};
-use super::{BLOCK, LimiterParams};
+use super::taps::{GapTaps, gap_taps, ramp, smoothing_taps};
+use super::{BLOCK, LimiterParams, between};
 use multiversion::multiversion;
 use std::ops::Range;
 
@@ -13,6 +13,8 @@ pub struct Limiter {
     channels: usize,
     pair_taps: Vec<f32>,
     centre_tap: f32,
+    /// In true-peak mode.
+    gap_taps: Option<GapTaps>,
     /// `ramp`, with each step repeated for every channel.
     ramp: Vec<f32>,
 }
@@ -29,6 +31,7 @@ impl Limiter {
             channels,
             pair_taps,
             centre_tap,
+            gap_taps: params.ceiling.is_true_peak().then(gap_taps),
             ramp,
         }
     }
@@ -83,19 +86,22 @@ impl Limiter {
         }
         let reach = self.params.reach();
         let mut needed = vec![1.0; blocks + 2 * reach];
-        needed_gains(
-            audio,
-            BLOCK * self.channels,
-            self.params.ceiling.linear(),
-            &mut needed[reach..reach + blocks],
-        );
+        let peaks = &mut needed[reach..reach + blocks];
+        sample_peaks(audio, BLOCK * self.channels, peaks);
+        if let Some(taps) = &self.gap_taps {
+            between::raise_peaks(audio, self.channels, taps, peaks);
+        }
+        let ceiling = self.params.ceiling.linear();
+        peaks
+            .iter_mut()
+            .for_each(|peak| *peak = ceiling / peak.max(ceiling));
         smooth(&needed, reach, &self.pair_taps, self.centre_tap)
     }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
-fn needed_gains(audio: &[f32], block_samples: usize, ceiling: f32, needed: &mut [f32]) {
-    for (block, peak) in audio.chunks(block_samples).zip(needed.iter_mut()) {
+fn sample_peaks(audio: &[f32], block_samples: usize, peaks: &mut [f32]) {
+    for (block, peak) in audio.chunks(block_samples).zip(peaks) {
         // Magnitudes order as their bit patterns do, and an integer maximum vectorises.
         *peak = f32::from_bits(
             block
@@ -103,9 +109,6 @@ fn needed_gains(audio: &[f32], block_samples: usize, ceiling: f32, needed: &mut 
                 .fold(0, |peak, sample| peak.max(sample.abs().to_bits())),
         );
     }
-    needed
-        .iter_mut()
-        .for_each(|peak| *peak = ceiling / peak.max(ceiling));
 }
 
 /// Floors and smooths `needed`, which has `reach` ones on each side.

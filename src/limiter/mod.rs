@@ -1,15 +1,19 @@
 //! The reference limiter of `limiter/SPEC.md`, three times over.
 //!
 //! `host` and `passes::limiter` do the same float32 operations in the same order. `reference`
-//! shares only the parameters with them, so that agreeing with it means something.
+//! shares only the parameters and the true-peak weights with them, so that agreeing with it means something.
 
+pub mod between;
+mod ceiling;
 pub mod host;
 mod params;
 pub mod reduction;
 pub mod reference;
+pub mod state;
 pub mod stream;
 pub mod taps;
 #[cfg(test)]
 mod tests;
 
-pub use params::{BLOCK, Ceiling, DEFAULT_RATE, LimiterParams};
+pub use ceiling::Ceiling;
+pub use params::{BLOCK, DEFAULT_RATE, LimiterParams};

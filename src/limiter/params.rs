@@ -1,94 +1,55 @@
 //! The limiter's parameters, validated.
 
+use super::Ceiling;
 use crate::audio;
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::fmt;
-use std::str::FromStr;
 
 /// Samples per gain value.
 pub const BLOCK: usize = 64;
 pub const DEFAULT_RATE: u32 = 44_100;
 const REACH_MS: u64 = 5;
 
-/// The largest magnitude that the limiter lets through, with full scale at 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "f32")]
-pub struct Ceiling(f32);
-
-impl Ceiling {
-    pub const DEFAULT: Self = Self(0.977);
-    /// Any ceiling above this bypasses the limiter.
-    pub const BYPASS_ABOVE: f32 = 1e6;
-    pub const OFF: Self = Self(1e9);
-
-    pub fn linear(self) -> f32 {
-        self.0
-    }
-
-    pub fn is_off(self) -> bool {
-        self.0 > Self::BYPASS_ABOVE
-    }
-}
-
-impl TryFrom<f32> for Ceiling {
-    type Error = Error;
-
-    fn try_from(linear: f32) -> Result<Self> {
-        ensure!(
-            linear >= 0.0 || linear.is_nan(),
-            "a linear ceiling is positive; for decibels write {linear}dB"
-        );
-        ensure!(
-            linear.is_finite() && linear >= 1e-6,
-            "a ceiling is finite and at least 1e-6 (-120dB), not {linear}"
-        );
-        Ok(Self(linear))
-    }
-}
-
-impl FromStr for Ceiling {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        // Text pasted from a document has a typographic minus.
-        let text = text.trim().to_lowercase().replace('\u{2212}', "-");
-        let number = |text: &str| {
-            text.trim()
-                .parse::<f64>()
-                .ok()
-                .context("expected a value like 0.977, -1dB or off")
-        };
-        match text.strip_suffix("db").or(text.strip_suffix("dbfs")) {
-            _ if text == "off" => Ok(Self::OFF),
-            Some(decibels) => Self::try_from(audio::from_decibels(number(decibels)?) as f32),
-            None => Self::try_from(number(&text)? as f32),
-        }
-    }
-}
-
-impl fmt::Display for Ceiling {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if self.is_off() {
-            write!(out, "off")
-        } else {
-            write!(out, "{}", self.0)
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
 pub struct LimiterParams {
     pub ceiling: Ceiling,
     sample_rate: u32,
+    /// The signal arrives in chunks, and has silence before and after it.
+    pub streaming: bool,
+}
+
+/// As records, manifests and reports hold them. The ceiling is always a number there.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    ceiling: f32,
+    sample_rate: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    true_peak: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    streaming: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    latency_frames: Option<usize>,
 }
 
 impl LimiterParams {
     pub fn new(ceiling: Ceiling, sample_rate: u32) -> Result<Self> {
+        Self::default().with_ceiling(ceiling).at_rate(sample_rate)
+    }
+
+    pub fn with_ceiling(self, ceiling: Ceiling) -> Self {
+        Self { ceiling, ..self }
+    }
+
+    pub fn with_streaming(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
+    }
+
+    pub fn at_rate(self, sample_rate: u32) -> Result<Self> {
         audio::check_rate(sample_rate)?;
         Ok(Self {
-            ceiling,
             sample_rate,
+            ..self
         })
     }
 
@@ -103,9 +64,21 @@ impl LimiterParams {
             .max(1) as usize
     }
 
-    /// How many frames on each side can influence an output sample.
+    /// How many frames on each side of a block can influence it, in whole blocks.
     pub fn margin(&self) -> usize {
-        2 * self.reach() * BLOCK
+        (2 * self.reach() + usize::from(self.ceiling.is_true_peak())) * BLOCK
+    }
+
+    /// The frames by which a stream's output is late. The extra block covers a chunk that ends
+    /// inside a block, and the samples that a true peak is interpolated from.
+    pub fn latency(&self) -> usize {
+        usize::from(self.streaming) * (2 * self.reach() + 1) * BLOCK
+    }
+
+    /// The latency in words.
+    pub fn delay(&self) -> String {
+        let milliseconds = 1000.0 * self.latency() as f64 / f64::from(self.sample_rate);
+        format!("{} frames ({milliseconds:.1} ms)", self.latency())
     }
 }
 
@@ -114,6 +87,28 @@ impl Default for LimiterParams {
         Self {
             ceiling: Ceiling::DEFAULT,
             sample_rate: DEFAULT_RATE,
+            streaming: false,
+        }
+    }
+}
+
+impl TryFrom<Stored> for LimiterParams {
+    type Error = Error;
+
+    fn try_from(stored: Stored) -> Result<Self> {
+        let ceiling = Ceiling::new(stored.ceiling, stored.true_peak)?;
+        Ok(Self::new(ceiling, stored.sample_rate)?.with_streaming(stored.streaming))
+    }
+}
+
+impl From<LimiterParams> for Stored {
+    fn from(params: LimiterParams) -> Self {
+        Self {
+            ceiling: params.ceiling.linear(),
+            sample_rate: params.sample_rate,
+            true_peak: params.ceiling.is_true_peak(),
+            streaming: params.streaming,
+            latency_frames: params.streaming.then(|| params.latency()),
         }
     }
 }

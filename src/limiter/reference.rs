@@ -1,7 +1,37 @@
 //! The specification's six steps in plain float64.
 
+use super::taps::{GAP_PAIRS, interpolator};
 use super::{BLOCK, LimiterParams};
 use std::f64::consts::TAU;
+
+/// Step 1.
+pub fn block_peaks(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f64> {
+    let largest = |block: &[f32]| block.iter().fold(0f32, |peak, x| peak.max(x.abs())).into();
+    let mut peaks: Vec<f64> = audio.chunks(BLOCK * channels).map(largest).collect();
+    if !params.ceiling.is_true_peak() || audio.is_empty() {
+        return peaks;
+    }
+    let (frames, filters) = (audio.len() / channels, [0.25, 0.5, 0.75].map(interpolator));
+    for channel in 0..channels {
+        let mut signal = vec![0.0; GAP_PAIRS];
+        signal.extend(
+            audio[channel..]
+                .iter()
+                .step_by(channels)
+                .map(|&x| f64::from(x)),
+        );
+        signal.extend([0.0; GAP_PAIRS]);
+        // Gap `n` lies between the frames `n - 1` and `n`.
+        for (gap, around) in signal.windows(2 * GAP_PAIRS).enumerate() {
+            let point = |taps: &[f64; _]| taps.iter().zip(around).map(|(tap, x)| tap * x).sum();
+            let highest = filters.iter().map(point).map(f64::abs).fold(0.0, f64::max);
+            for frame in [gap.saturating_sub(1), gap.min(frames - 1)] {
+                peaks[frame / BLOCK] = peaks[frame / BLOCK].max(highest);
+            }
+        }
+    }
+    peaks
+}
 
 /// Limits interleaved audio.
 pub fn limit(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f64> {
@@ -10,12 +40,8 @@ pub fn limit(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f64>
     }
     let (ceiling, reach) = (f64::from(params.ceiling.linear()), params.reach());
 
-    let peaks = audio
-        .chunks(BLOCK * channels)
-        .map(|block| block.iter().fold(0f32, |peak, x| peak.max(x.abs())));
-    let needed: Vec<f64> = peaks
-        .map(|peak| (ceiling / f64::from(peak)).min(1.0))
-        .collect();
+    let peaks = block_peaks(params, audio, channels);
+    let needed: Vec<f64> = peaks.iter().map(|peak| (ceiling / peak).min(1.0)).collect();
     let last = needed.len().saturating_sub(1);
 
     let neighbours =

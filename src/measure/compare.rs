@@ -10,7 +10,7 @@ use crate::codec::Session;
 use crate::files;
 use crate::limiter::Ceiling;
 use crate::onnx::{DataType, Dim, Model, state_output_for};
-use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::limiter;
 use crate::passes::taps;
 use crate::report::Status;
 use anyhow::{Context, Result, ensure};
@@ -237,7 +237,7 @@ fn noise_for(path: &Path, given: &Shapes) -> Result<Tensors> {
     let mut tensors = Tensors::new();
     for (seed, input) in (0..)
         .zip(inputs)
-        .filter(|(_, input)| input.name() != CEILING_INPUT)
+        .filter(|(_, input)| !limiter::is_binding(input.name()))
     {
         let name = input.name();
         ensure!(

@@ -50,6 +50,15 @@ impl Patch {
         prefix.clone_into(&mut self.prefix);
     }
 
+    /// Names what `add` adds under a longer prefix.
+    pub fn within<T>(&mut self, prefix: &str, add: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.prefix.len();
+        self.prefix.push_str(prefix);
+        let added = add(self);
+        self.prefix.truncate(outer);
+        added
+    }
+
     /// Reserves an exact name; false if the graph uses it.
     pub fn claim(&mut self, name: &str) -> bool {
         self.taken.insert(name.into())

@@ -6,7 +6,7 @@ use super::tail::{choose_output, clip_before};
 use super::{clamps, graft};
 use crate::audio::quantise::Rounding;
 use crate::onnx::{DataType, Dim, Index, Model, Patch, Types, ValueInfo};
-use crate::passes::limiter::CEILING_INPUT;
+use crate::passes::limiter::{self, STATE_INPUT, STATE_OUTPUT};
 use anyhow::{Context, Result, bail, ensure};
 
 /// The input of a cut tail: float32 `[batch, time, channels]`, as a noclip decoder emits it.
@@ -112,6 +112,12 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
         output.element_type().unwrap_or(DataType::I32),
         None,
     )];
+    let outputs = limited.graph.output.iter();
+    patch.outputs.extend(
+        outputs
+            .filter(|output| output.name() == STATE_OUTPUT)
+            .cloned(),
+    );
 
     let rank = splice.order.len();
     let shape: Vec<i64> = match rank {
@@ -144,7 +150,7 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
     patch.apply(&mut model)?;
 
     let needed: std::collections::HashSet<String> = Index::new(&model.graph)
-        .upstream([output.name()], |_| false)
+        .upstream(model.graph.output.iter().map(ValueInfo::name), |_| false)
         .into_iter()
         .map(String::from)
         .collect();
@@ -155,12 +161,15 @@ pub fn tail(limited: &Model, splice: &Splice, channels: usize) -> Result<Model> 
     graph
         .initializer
         .retain(|tensor| needed.contains(tensor.name()));
-    graph.input.retain(|input| needed.contains(input.name()));
+    // A tail that ignores its state is still fed it, and then fails its checks.
+    graph
+        .input
+        .retain(|input| needed.contains(input.name()) || input.name() == STATE_INPUT);
     graph.value_info.clear();
     if let Some(other) = graph
         .fed_inputs()
         .iter()
-        .find(|input| ![TAIL_INPUT, CEILING_INPUT].contains(&input.name()))
+        .find(|input| input.name() != TAIL_INPUT && !limiter::is_binding(input.name()))
     {
         bail!("the tail also reads the input {:?}", other.name());
     }

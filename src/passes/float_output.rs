@@ -1,4 +1,4 @@
-//! Finds the time axis of a float audio output.
+//! Finds the time axis of an audio output, and the sizes of its other axes.
 
 use crate::onnx::{Dim, Index, ValueInfo};
 use crate::passes::limiter::Layout;
@@ -44,6 +44,36 @@ pub fn layout(index: &Index, output: &ValueInfo, time_axis: Option<i64>) -> Resu
     {
         [time_axis] => Ok(Layout { rank, time_axis }),
         _ => bail!("output {name:?} {shape} does not show which axis is time; pass --time-axis"),
+    }
+}
+
+/// The number of channels, where the output or the Reshape before it fixes that.
+pub fn channels(index: &Index, output: &ValueInfo, layout: Layout) -> Option<u64> {
+    let shapes = [output.dims(), reshape_target(index, output.name())];
+    let size = |axis: usize| {
+        let mut shapes = shapes
+            .iter()
+            .flatten()
+            .filter(|dims| dims.len() == layout.rank);
+        shapes.find_map(|dims| dims[axis].fixed())
+    };
+    let mut axes = layout.channel_axes().into_iter();
+    axes.try_fold(1u64, |count, axis| count.checked_mul(size(axis as usize)?))
+}
+
+/// The size of the batch, where the output fixes it or the decoder takes only one signal.
+pub fn batch(index: &Index, output: &ValueInfo, layout: Layout) -> Option<u64> {
+    let takes_one_signal = || {
+        let dims = index.graph.fed_inputs().first()?.dims()?;
+        let open = dims.iter().filter(|dim| dim.fixed().is_none()).count();
+        (dims.len() > 1 && dims[0] == Dim::Fixed(1) && open <= 1).then_some(1)
+    };
+    match layout.has_batch() {
+        true => output
+            .dims()
+            .and_then(|dims| dims.first()?.fixed())
+            .or_else(takes_one_signal),
+        false => Some(1),
     }
 }
 

@@ -3,10 +3,11 @@
 use super::record::{Mode, Record};
 use super::tail::{self, Ending, PcmTail};
 use super::{clamps, float_output, opset, user_limiter};
-use crate::audio::quantise::{FULL_SCALE, Rounding};
+use crate::audio::SampleFormat;
+use crate::audio::quantise::{OutputForm, Rounding};
 use crate::limiter::LimiterParams;
 use crate::onnx::{Changes, DataType, Dim, Index, Model, Node, Patch, ValueInfo};
-use crate::passes::limiter::{self as limiter_graph, CEILING_INPUT, Layout};
+use crate::passes::limiter::{self as limiter_graph, CEILING_INPUT, Layout, stream};
 use anyhow::{Context, Result, ensure};
 
 const PREFIX: &str = "lim/";
@@ -18,16 +19,25 @@ pub struct Options {
     pub noclip: bool,
     pub params: LimiterParams,
     pub rounding: Rounding,
+    pub format: SampleFormat,
     pub ceiling_input: bool,
     /// A limiter graph to use in place of the reference one.
     pub user_limiter: Option<Model>,
-    /// Gives a float output the PCM tail.
+    /// Gives a float output the tail of `format`, in place of its own type and layout.
     pub pcm: bool,
     pub output: Option<String>,
     pub time_axis: Option<i64>,
+    /// For a streaming limiter's state, where the graph leaves them open.
+    pub channels: Option<usize>,
 }
 
 impl Options {
+    pub fn output_form(&self) -> OutputForm {
+        OutputForm {
+            format: self.format,
+            rounding: self.rounding,
+        }
+    }
     /// The files of the user's limiter.
     pub fn source_paths(&self) -> impl Iterator<Item = &std::path::Path> {
         self.user_limiter.iter().flat_map(Model::source_paths)
@@ -40,6 +50,16 @@ pub struct Grafted {
     pub tail_form: &'static str,
     pub output: ValueInfo,
     pub changes: Changes,
+}
+
+impl Grafted {
+    /// Runners take the first output as the audio.
+    pub fn put_audio_first(&self, model: &mut Model) {
+        model
+            .graph
+            .output
+            .sort_by_key(|output| output.name != self.output.name);
+    }
 }
 
 pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
@@ -73,7 +93,15 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
         mode,
         splice,
         limiter: (mode == Mode::Limiter).then_some(options.params),
-        ceiling_input: !patch.new_inputs.is_empty(),
+        ceiling_input: patch
+            .new_inputs
+            .iter()
+            .any(|input| input.name() == CEILING_INPUT),
+        sample_format: if options.noclip {
+            SampleFormat::default()
+        } else {
+            options.format
+        },
         rounding: (output.element_type() == Some(DataType::I32)).then_some(options.rounding),
     };
     record.write_to(patch.nodes.last_mut().context("the graft added no node")?)?;
@@ -106,17 +134,24 @@ impl Graft<'_> {
             "--time-axis {axis} does not fit a PCM tail, whose time axis is 2 at the clip"
         );
         let mut audio = self.cast(tail.splice, tail.splice_type, DataType::F32);
-        if self.options.noclip {
+        if !self.options.noclip {
+            let emitted = Layout {
+                rank: 3,
+                time_axis: 1,
+            };
+            audio = self.limit(index, &audio, Layout::BATCH_CHANNELS_TIME, emitted)?;
+        }
+        if self.emits_floats() {
             self.output.set_element_type(DataType::F32);
         } else {
-            audio = self.limit(&audio, Layout::BATCH_CHANNELS_TIME)?;
-            let steps = if tail.is_float32 {
+            let keeps_scale = tail.is_float32 && self.options.format == SampleFormat::S16;
+            let steps = if keeps_scale {
                 let audio_position = usize::from(index.constant(tail.scale.input_at(0)).is_some());
                 self.keep(tail.scale, audio_position, &audio)
             } else {
                 self.scale(&audio)
             };
-            let bounded = match tail.bound.filter(|_| tail.is_float32) {
+            let bounded = match tail.bound.filter(|_| keeps_scale) {
                 Some(bound) => self.keep(bound, 0, &steps),
                 None => self.bound(&steps),
             };
@@ -165,9 +200,9 @@ impl Graft<'_> {
 
         let mut audio = self.cast(&splice, data_type, DataType::F32);
         if !self.options.noclip {
-            audio = self.limit(&audio, layout)?;
+            audio = self.limit(index, &audio, layout, layout)?;
         }
-        audio = if self.options.noclip {
+        audio = if self.emits_floats() {
             self.interleave(&audio, layout, DataType::F32)
         } else if self.options.pcm {
             let steps = self.scale(&audio);
@@ -182,9 +217,24 @@ impl Graft<'_> {
         Ok(splice)
     }
 
-    fn limit(&mut self, audio: &str, layout: Layout) -> Result<String> {
+    fn emits_floats(&self) -> bool {
+        self.options.noclip || self.options.format == SampleFormat::F32
+    }
+
+    /// `layout` is that of `audio`, and `emitted` that of the decoder's output.
+    fn limit(
+        &mut self,
+        index: &Index,
+        audio: &str,
+        layout: Layout,
+        emitted: Layout,
+    ) -> Result<String> {
         let options = self.options;
         let users = options.user_limiter.as_ref();
+        ensure!(
+            users.is_none() || !options.params.streaming,
+            "--streaming needs the reference limiter: how far another limiter looks ahead is unknown"
+        );
         let reads_ceiling = users.map_or(options.ceiling_input, user_limiter::reads_ceiling);
         ensure!(
             reads_ceiling || !options.ceiling_input,
@@ -202,6 +252,16 @@ impl Graft<'_> {
         match users {
             Some(limiter) => user_limiter::inline(&mut self.patch, limiter, audio, layout)
                 .context("the limiter graph does not fit"),
+            None if options.params.streaming => {
+                let shape = (layout, self.signals(index, emitted)?);
+                stream::emit(
+                    &mut self.patch,
+                    audio,
+                    shape,
+                    &options.params,
+                    reads_ceiling,
+                )
+            }
             None => Ok(limiter_graph::emit(
                 &mut self.patch,
                 audio,
@@ -210,6 +270,24 @@ impl Graft<'_> {
                 reads_ceiling,
             )),
         }
+    }
+
+    fn signals(&self, index: &Index, emitted: Layout) -> Result<stream::Signals> {
+        let given = self.options.channels.map(|channels| channels as u64);
+        ensure!(
+            given.is_none_or(|channels| (1..=64).contains(&channels)),
+            "the channels must be from 1 to 64"
+        );
+        let channels = float_output::channels(index, &self.output, emitted).or(given);
+        Ok(stream::Signals {
+            batch: float_output::batch(index, &self.output, emitted),
+            channels: channels.with_context(|| {
+                format!(
+                    "the limiter's state has a fixed shape, and output {:?} leaves its channels open; pass --channels",
+                    self.output.name()
+                )
+            })?,
+        })
     }
 
     /// Keeps a node of the old tail, with one input changed.
@@ -230,14 +308,17 @@ impl Graft<'_> {
     }
 
     fn scale(&mut self, audio: &str) -> String {
-        let full_scale = self.patch.scalar("full_scale", FULL_SCALE);
+        let full_scale = self
+            .patch
+            .scalar("full_scale", self.options.format.full_scale());
         self.patch.op("Mul", &[audio, &full_scale])
     }
 
     fn bound(&mut self, steps: &str) -> String {
+        let full_scale = self.options.format.full_scale();
         let (low, high) = (
-            self.patch.scalar("pcm_min", -FULL_SCALE),
-            self.patch.scalar("pcm_max", FULL_SCALE),
+            self.patch.scalar("pcm_min", -full_scale),
+            self.patch.scalar("pcm_max", full_scale),
         );
         self.patch.op("Clip", &[steps, &low, &high])
     }

@@ -1,6 +1,7 @@
 //! The note that a graft leaves on the node that writes the output.
 
-use crate::audio::quantise::Rounding;
+use crate::audio::SampleFormat;
+use crate::audio::quantise::{OutputForm, Rounding};
 use crate::limiter::LimiterParams;
 use crate::onnx::{Graph, Node};
 use serde::{Deserialize, Serialize};
@@ -28,9 +29,31 @@ pub struct Record {
     pub ceiling_input: bool,
     /// None where the output is float.
     pub rounding: Option<Rounding>,
+    #[serde(default, skip_serializing_if = "SampleFormat::is_default")]
+    pub sample_format: SampleFormat,
 }
 
 impl Record {
+    pub fn output(&self) -> OutputForm {
+        OutputForm {
+            format: self.sample_format,
+            rounding: self.rounding.unwrap_or_default(),
+        }
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        self.limiter.is_some_and(|params| params.streaming)
+    }
+
+    /// Why a runtime that expects 16-bit PCM from one input would misread the output, if it would.
+    pub fn unlike_upstream(&self) -> Option<&'static str> {
+        match (self.mode, self.sample_format) {
+            (Mode::Noclip, _) => Some("a noclip"),
+            (_, SampleFormat::S24) => Some("a 24-bit"),
+            (_, SampleFormat::F32) => Some("a float"),
+            _ => self.is_streaming().then_some("a streaming"),
+        }
+    }
     pub fn of(node: &Node) -> Option<Self> {
         serde_json::from_slice(node.doc_string().strip_prefix(MARK.as_bytes())?).ok()
     }

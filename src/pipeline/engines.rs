@@ -10,8 +10,8 @@ use crate::inspect::contract::Contract;
 use crate::inspect::spec::ModelSpec;
 use crate::onnx::Model;
 use crate::passes::lower;
-use crate::passes::record::Mode;
-use anyhow::{Context, Result, bail, ensure};
+use crate::passes::record::{Mode, Record};
+use anyhow::{Context, Result, bail};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
@@ -97,15 +97,15 @@ impl Builder {
             },
             tensorrt,
         ) = (*job, TensorRt::load(&self.native)?);
-        let is_noclip = manifest
-            .graft
-            .as_ref()
-            .is_some_and(|record| record.mode == Mode::Noclip);
-        ensure!(
-            !is_noclip || !files::name_of(plan).ends_with("_limiter.trt"),
-            "a noclip engine must not be named {}: the Stable Audio 3 runtime would read its float output as PCM",
-            files::name_of(plan)
-        );
+        let unlike_upstream = manifest.graft.as_ref().and_then(Record::unlike_upstream);
+        if let Some(kind) =
+            unlike_upstream.filter(|_| files::name_of(plan).ends_with("_limiter.trt"))
+        {
+            bail!(
+                "{kind} engine must not be named {}: the Stable Audio 3 runtime would read its output as plain 16-bit PCM",
+                files::name_of(plan)
+            );
+        }
         let (key, options) = (
             self.key(job, tensorrt.version)?,
             self.options_in(tensorrt.version),
@@ -136,7 +136,7 @@ impl Builder {
                 let scratch = tensorrt
                     .build(
                         graph,
-                        profiles,
+                        &Profile::for_builder(profiles, &model.graph),
                         targets,
                         &options,
                         Some(&timing_cache),
@@ -175,7 +175,11 @@ impl Builder {
             targets: targets.clone(),
             options,
             caveat,
-            loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM,
+            loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM
+                && manifest
+                    .graft
+                    .as_ref()
+                    .is_none_or(|record| record.mode == Mode::Noclip || unlike_upstream.is_none()),
             profiles: profiles
                 .iter()
                 .chain([&fixed_shapes])

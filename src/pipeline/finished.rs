@@ -4,10 +4,12 @@ use crate::artifacts::Member;
 use crate::artifacts::folder::{self, Built, REPORT};
 use crate::artifacts::manifest::{HeldTo, Manifest, Widening};
 use crate::artifacts::recipe::check_error_bound;
+use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::backend::{Backend, GraphSource, Runnable, Runtime};
 use crate::files::{self, Stamp};
-use crate::limiter::{Ceiling, LimiterParams};
+use crate::limiter::Ceiling;
+use crate::passes::limiter::STATE_INPUT;
 use crate::passes::precision::Precision;
 use crate::report::{Check, FileRecord, Report, Role, Run};
 use crate::verify::{Material, Pair, Selection, Subject, Verifier};
@@ -21,6 +23,8 @@ use std::time::Instant;
 pub struct Held {
     pub ceiling: Option<Ceiling>,
     pub rounding: Option<Rounding>,
+    pub format: Option<SampleFormat>,
+    pub streaming: bool,
     pub sample_rate: Option<u32>,
     pub samples_per_latent: Option<usize>,
     pub channels: Option<usize>,
@@ -73,12 +77,14 @@ impl Found {
             open(Member::Noclip, noclip)?,
         );
         pair.max_error_db = bound_from_manifest(noclip).unwrap_or(pair.max_error_db);
-        let subject = Subject {
+        let streaming = has_limiter_state(&pair.limited)?;
+        let mut subject = Subject {
             encoder: encoder
                 .map(|path| open(Member::Encoder, path))
                 .transpose()?,
             ..Subject::of_pair(files::name_of(limited), pair)
         };
+        subject.params.streaming = streaming;
         let entries = vec![Entry {
             subject,
             files,
@@ -182,7 +188,10 @@ impl Found {
             // Standard input can be read only once, so subjects that agree share their material.
             let key = (
                 subject.codec,
-                subject.params.sample_rate(),
+                (
+                    subject.params.sample_rate(),
+                    subject.params.ceiling.is_true_peak(),
+                ),
                 recipe_inputs.clone(),
             );
             let material = match loaded.take().filter(|(known, _)| *known == key) {
@@ -190,7 +199,7 @@ impl Found {
                 None => Material::load(
                     &selection.clone().or_inputs(recipe_inputs.clone()),
                     &key.0,
-                    key.1,
+                    &subject.params,
                 )?,
             };
             let mut run = Run {
@@ -222,19 +231,31 @@ impl Held {
         }
         let Subject {
             params,
-            rounding,
+            output,
             codec,
             ..
         } = subject;
-        *params = LimiterParams::new(
-            self.ceiling.unwrap_or(params.ceiling),
-            self.sample_rate.unwrap_or(params.sample_rate()),
-        )?;
-        *rounding = self.rounding.unwrap_or(*rounding);
+        *params = params.at_rate(self.sample_rate.unwrap_or(params.sample_rate()))?;
+        params.ceiling = self.ceiling.unwrap_or(params.ceiling);
+        params.streaming |= self.streaming;
+        output.rounding = self.rounding.unwrap_or(output.rounding);
+        output.format = self.format.unwrap_or(output.format);
         codec.samples_per_latent = self.samples_per_latent.unwrap_or(codec.samples_per_latent);
         codec.channels = self.channels.unwrap_or(codec.channels);
         codec.check()
     }
+}
+
+/// Only the interface says so, and a decoder that has it is held to more.
+fn has_limiter_state(decoder: &Runnable) -> Result<bool> {
+    let model = decoder.graph.as_ref().map(GraphSource::load).transpose()?;
+    Ok(model.is_some_and(|model| {
+        model
+            .graph
+            .input
+            .iter()
+            .any(|input| input.name() == STATE_INPUT)
+    }))
 }
 
 /// A pipeline's decoder keeps its bound when it is named by itself, as a repeat command does.
@@ -279,7 +300,11 @@ fn held_to(built: &Built, sample_rate: u32, last_run: Option<&Run>) -> Result<He
         .and_then(Manifest::limiter)
         .or(last_run.map(|run| run.limiter));
     Ok(HeldTo {
-        limiter: LimiterParams::new(limiter.unwrap_or_default().ceiling, sample_rate)?,
+        limiter: limiter
+            .unwrap_or_default()
+            .at_rate(sample_rate)?
+            .with_streaming(built.names.form.streaming),
+        sample_format: built.names.form.format,
         rounding: manifest
             .and_then(|manifest| manifest.graft?.rounding)
             .unwrap_or_default(),

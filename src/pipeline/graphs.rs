@@ -11,7 +11,7 @@ use crate::files::{self, Stamp};
 use crate::onnx::{DataType, Model};
 use crate::passes::precision::{self, Precision};
 use crate::passes::tuning::{self, Tuning};
-use crate::passes::{dither, graft};
+use crate::passes::{dither, graft, limiter};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
@@ -219,7 +219,7 @@ impl<'v> Half<'v> {
             .source_paths()
             .map(|path| Ok(Stamp::of(path, [])?.sha256));
         let tail = (
-            (graft.params, graft.rounding),
+            (graft.params, graft.rounding, graft.format),
             self.widening.as_ref().map(|widening| &widening.wide),
             graft.ceiling_input,
             user_limiter.collect::<Result<Vec<_>>>()?,
@@ -343,11 +343,13 @@ impl<'v> Half<'v> {
                 grafted.tail_form
             );
         }
-        // Runners take the first output as the audio, and the upstream runtime knows it by name.
-        model
+        grafted.put_audio_first(&mut model);
+        // The upstream runtime knows the audio by name.
+        let outputs = model
             .graph
             .output
-            .sort_by_key(|output| output.name != grafted.output.name);
+            .iter()
+            .filter(|output| !limiter::is_binding(output.name()));
         let promised: Vec<&String> = self
             .variant
             .recipe
@@ -356,7 +358,7 @@ impl<'v> Half<'v> {
             .outputs
             .keys()
             .collect();
-        if let ([wanted], [_]) = (&promised[..], &model.graph.output[..])
+        if let ([wanted], 1) = (&promised[..], outputs.count())
             && !model.graph.all_names().contains(*wanted)
         {
             model

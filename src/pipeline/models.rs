@@ -8,11 +8,13 @@ use crate::artifacts::folder::{self, Built};
 use crate::artifacts::manifest::Manifest;
 use crate::artifacts::recipe::Recipe;
 use crate::artifacts::{Codec, Member};
+use crate::audio::SampleFormat;
+use crate::audio::quantise::OutputForm;
 use crate::backend::{Backend, Runnable, Runtime};
 use crate::codec::{Chunking, Decoder, Encoder, Setting};
 use crate::limiter::LimiterParams;
 use crate::passes::precision::Precision;
-use crate::passes::record::Record;
+use crate::passes::record::{Mode, Record};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -31,6 +33,9 @@ pub enum Origin {
         path: PathBuf,
         variant: Option<String>,
         precision: Option<Precision>,
+        format: Option<SampleFormat>,
+        /// Otherwise either form will do.
+        must_stream: bool,
     },
     /// One graph or plan.
     File(PathBuf),
@@ -40,6 +45,9 @@ pub struct Models {
     pub name: String,
     pub codec: Codec,
     pub params: LimiterParams,
+    pub output: OutputForm,
+    /// False for a lone file that is not known to have one.
+    pub has_limiter: bool,
     pub backend: Box<dyn Backend>,
     /// Every file that they are read from.
     pub files: Vec<PathBuf>,
@@ -60,6 +68,8 @@ impl Models {
                 path,
                 variant,
                 precision,
+                format,
+                must_stream,
             } => {
                 let _lock = folder::lock_to_read(path);
                 let built = folder::choose(path, members, |names| {
@@ -67,7 +77,13 @@ impl Models {
                         .as_ref()
                         .is_none_or(|variant| *variant == names.variant)
                         && precision.is_none_or(|own| own == names.precision)
-                })?;
+                        && format.is_none_or(|own| own == names.form.format)
+                        && (names.form.streaming || !must_stream)
+                });
+                let built = match must_stream {
+                    true => built.context("a streaming decoder is built with --streaming"),
+                    false => built,
+                }?;
                 Self::of_folder(&built, members, runtime)?
             }
             Origin::File(path) => Self::of_file(path, members[0], runtime)?,
@@ -111,6 +127,8 @@ impl Models {
             name: variant.names.to_string(),
             codec: variant.recipe.codec,
             params: variant.graft.params,
+            output: variant.graft.output_form(),
+            has_limiter: true,
             backend,
             files,
             runnables,
@@ -128,14 +146,18 @@ impl Models {
             .iter()
             .map(|&member| Ok((member, built.runnable(member, &*backend)?)))
             .collect::<Result<_>>()?;
-        let limiter = built
-            .manifest(Member::Limited)
-            .and_then(|manifest| manifest.limiter());
-        let params = LimiterParams::new(limiter.unwrap_or_default().ceiling, recipe.sample_rate)?;
+        let manifest = built.manifest(Member::Limited);
+        let limiter = manifest
+            .as_ref()
+            .and_then(Manifest::limiter)
+            .unwrap_or_default();
+        let record = manifest.and_then(|manifest| manifest.graft);
         Ok(Self {
             name: built.names.to_string(),
             codec: recipe.codec,
-            params,
+            params: limiter.at_rate(recipe.sample_rate)?,
+            output: record.as_ref().map(Record::output).unwrap_or_default(),
+            has_limiter: true,
             backend,
             files: Vec::new(),
             runnables,
@@ -165,18 +187,22 @@ impl Models {
             .as_ref()
             .and_then(|manifest| manifest.recipe.as_ref())
             .or(fitting);
+        let record = manifest
+            .as_ref()
+            .and_then(|manifest| manifest.graft.clone());
+        let record = record.or_else(|| Record::find(graph?));
         let limiter = manifest
             .as_ref()
             .and_then(Manifest::limiter)
-            .or_else(|| Record::find(graph?)?.limiter)
+            .or_else(|| record.as_ref()?.limiter)
             .unwrap_or_default();
         Ok(Self {
             name: path.display().to_string(),
             codec: recipe.map(|recipe| recipe.codec).unwrap_or_default(),
-            params: LimiterParams::new(
-                limiter.ceiling,
-                recipe.map_or(limiter.sample_rate(), |recipe| recipe.sample_rate),
-            )?,
+            params: limiter
+                .at_rate(recipe.map_or(limiter.sample_rate(), |recipe| recipe.sample_rate))?,
+            output: record.as_ref().map(Record::output).unwrap_or_default(),
+            has_limiter: record.is_some_and(|record| record.mode != Mode::Noclip),
             backend,
             files: Vec::new(),
             runnables: [(member, runnable)].into(),
@@ -193,7 +219,8 @@ impl Models {
         Setting {
             codec: self.codec,
             chunking,
-            ceiling: self.params.ceiling,
+            params: self.params,
+            output: self.output,
         }
     }
 

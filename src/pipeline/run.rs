@@ -171,15 +171,12 @@ impl Pipeline {
 
     /// Recipes that run together share their audio format, so each file is read once.
     fn material(&self) -> Result<Material> {
-        let recipe = &self
-            .variants
-            .first()
-            .context("there is no recipe to run")?
-            .recipe;
+        let Variant { recipe, graft, .. } =
+            self.variants.first().context("there is no recipe to run")?;
         Material::load(
             &self.selection.clone().or_inputs(recipe.input_files()?),
             &recipe.codec,
-            recipe.sample_rate,
+            &graft.params,
         )
     }
 }
@@ -195,7 +192,8 @@ fn check_material(products: &Products, material: &Material) -> Result<()> {
     let setting = Setting {
         codec,
         chunking: material.selection.chunking,
-        ceiling: variant.graft.params.ceiling,
+        params: variant.graft.params,
+        output: variant.graft.output_form(),
     };
     let input = inputs
         .iter()

@@ -96,7 +96,7 @@ fn stored_files_of_format_1_open_whole() {
         suite_files: vec![stored("suite.toml")],
         ..Selection::default()
     };
-    let material = Material::load(&selection, &Codec::default(), 44_100).unwrap();
+    let material = Material::load(&selection, &Codec::default(), &Default::default()).unwrap();
     assert_eq!(
         material
             .signals

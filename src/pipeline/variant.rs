@@ -2,9 +2,10 @@
 
 use crate::artifacts::manifest::{HeldTo, Widening};
 use crate::artifacts::recipe::Recipe;
-use crate::artifacts::{Kind, Names};
+use crate::artifacts::{Form, Kind, Names};
+use crate::audio::SampleFormat;
 use crate::backend::profile::{Profile, Shapes, dynamic_inputs};
-use crate::limiter::LimiterParams;
+use crate::limiter::{Ceiling, LimiterParams};
 use crate::onnx::Graph;
 use crate::passes::graft;
 use crate::passes::precision::Precision;
@@ -17,7 +18,10 @@ pub struct Choices {
     pub precision: Option<Precision>,
     pub tuning: Option<Tuning>,
     pub max_error_db: Option<f64>,
-    /// Its sample rate gives way to the recipe's.
+    pub ceiling: Option<Ceiling>,
+    pub format: Option<SampleFormat>,
+    pub streaming: Option<bool>,
+    /// For the rounding, the run-time ceiling and a limiter of the user's.
     pub graft: graft::Options,
     pub profiles: Vec<Profile>,
 }
@@ -40,8 +44,18 @@ pub struct Variant {
 impl Variant {
     pub fn new(recipe: Recipe, choices: &Choices) -> Result<Self> {
         let precision = choices.precision.unwrap_or(recipe.precision);
+        let ceiling = choices
+            .ceiling
+            .or(recipe.ceiling)
+            .unwrap_or(Ceiling::DEFAULT);
+        let form = Form {
+            streaming: choices.streaming.unwrap_or(recipe.streaming),
+            format: choices.format.unwrap_or(recipe.sample_format),
+        };
         let graft = graft::Options {
-            params: LimiterParams::new(choices.graft.params.ceiling, recipe.sample_rate)?,
+            params: LimiterParams::new(ceiling, recipe.sample_rate)?.with_streaming(form.streaming),
+            format: form.format,
+            channels: Some(recipe.codec.channels),
             pcm: true,
             output: recipe.decoder.output.clone(),
             time_axis: recipe.decoder.time_axis,
@@ -51,6 +65,7 @@ impl Variant {
             names: Names {
                 variant: recipe.name.clone(),
                 precision,
+                form,
             },
             tuning: choices
                 .tuning
@@ -69,6 +84,7 @@ impl Variant {
         Ok(HeldTo {
             limiter: self.graft.params,
             rounding: self.graft.rounding,
+            sample_format: self.graft.format,
             inputs: self.recipe.input_files()?,
             references: Vec::new(),
             max_error_db: self.max_error_db,

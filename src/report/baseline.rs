@@ -92,7 +92,9 @@ fn changed_settings(before: &Run, now: &Run) -> Vec<String> {
         [
             ("ceiling", run.limiter.ceiling.to_string()),
             ("sample rate", run.limiter.sample_rate().to_string()),
-            ("quantiser", format!("{:?}", run.rounding).to_lowercase()),
+            ("quantiser", run.quantiser_name().into()),
+            ("format", run.sample_format.to_string()),
+            ("latency", run.limiter.delay()),
             ("suite", run.suite.clone()),
         ]
     };
@@ -148,7 +150,7 @@ fn is_looser(old: &Check, new: &Check) -> bool {
     let is_derived = old
         .id
         .split('.')
-        .any(|part| part == "matches-graph" || part == "ceiling");
+        .any(|part| ["matches-graph", "ceiling", "true-peak"].contains(&part));
     match (old.limit, new.limit) {
         _ if is_derived => false,
         (Some(Bound::AtMost(old)), Some(Bound::AtMost(new))) => new > old,

@@ -1,6 +1,6 @@
 //! A measured value against its limit.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,14 +43,26 @@ pub struct Check {
     pub mismatch: Option<Mismatch>,
 }
 
+/// PCM is written as an integer, and float output as it is.
+pub(super) fn whole_if_it_is<S: Serializer>(value: &f32, out: S) -> Result<S::Ok, S::Error> {
+    // JSON has no NaN and no infinity.
+    let value = if value.is_finite() { *value } else { f32::MAX };
+    match value as i64 {
+        whole if whole as f32 == value => out.serialize_i64(whole),
+        _ => out.serialize_f32(value),
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub case: String,
     pub frame: u64,
     pub seconds: f64,
     pub channel: usize,
-    pub expected: i32,
-    pub actual: i32,
+    #[serde(serialize_with = "whole_if_it_is")]
+    pub expected: f32,
+    #[serde(serialize_with = "whole_if_it_is")]
+    pub actual: f32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

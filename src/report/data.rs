@@ -3,6 +3,7 @@
 use super::check::{Check, Status};
 use crate::artifacts::manifest::{Manifest, Widening};
 use crate::artifacts::{Codec, Kind, Member};
+use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::files::{self, Stamp};
 use crate::limiter::LimiterParams;
@@ -38,6 +39,8 @@ pub struct Run {
     pub notes: Vec<String>,
     pub limiter: LimiterParams,
     pub rounding: Rounding,
+    #[serde(default, skip_serializing_if = "SampleFormat::is_default")]
+    pub sample_format: SampleFormat,
     pub codec: Codec,
     pub suite: String,
     pub files: Vec<FileRecord>,
@@ -110,7 +113,8 @@ pub struct CaseSummary {
     pub calls: u64,
     pub samples: u64,
     pub raw_peak: f32,
-    pub pcm_peak: u32,
+    #[serde(serialize_with = "super::check::whole_if_it_is")]
+    pub pcm_peak: f32,
     /// The samples whose PCM the limiter should change.
     pub limited_samples: u64,
     /// The samples that differ from the float32 host version.
@@ -245,6 +249,15 @@ impl Run {
             );
         }
         lines
+    }
+
+    /// The quantiser that the decoder is held to.
+    pub fn quantiser_name(&self) -> &'static str {
+        match (self.sample_format, self.rounding) {
+            (SampleFormat::F32, _) => "none",
+            (_, Rounding::Nearest) => "nearest",
+            (_, Rounding::Truncate) => "truncate",
+        }
     }
 
     /// What ran, in a sentence.

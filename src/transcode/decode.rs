@@ -1,8 +1,8 @@
 //! A file of latents to WAVs.
 
 use crate::artifacts::Member;
-use crate::audio::{Format, SampleFormat, WavWriter};
-use crate::backend::{Tensor, stage};
+use crate::audio::{Format, SampleFormat, WavWriter, first_non_finite};
+use crate::backend::stage;
 use crate::codec::{Chunking, Decoder, Piece, Sequence, latent_file};
 use crate::files;
 use crate::pipeline::Models;
@@ -24,6 +24,8 @@ pub struct Decoded {
     pub files: Vec<Written>,
     /// Loading and running the model, inside ONNX Runtime or TensorRT.
     pub seconds_in_runner: f64,
+    #[serde(skip)]
+    pub has_own_state: bool,
 }
 
 /// `member` is the limited or the noclip decoder. Each entry of a batch gets a WAV of its own.
@@ -55,6 +57,12 @@ pub fn run(
             }
         })
         .collect();
+    if matches!(chunking, Chunking::Chunks(_)) {
+        ensure!(
+            member == Member::Noclip || decoder.session.is_streaming(),
+            "--chunk needs a decoder that was built with --streaming; this one's gain would step at every seam"
+        );
+    }
     files::refuse_overwriting(
         &paths,
         models.files.iter().map(PathBuf::as_path).chain([latents]),
@@ -68,6 +76,7 @@ pub fn run(
     Ok(Decoded {
         files: written.collect::<Result<_>>()?,
         seconds_in_runner: stage::seconds_in_runners(),
+        has_own_state: decoder.session.has_own_state(),
     })
 }
 
@@ -88,8 +97,9 @@ fn to_wav(
 ) -> Result<Written> {
     let (sender, pieces) = sync_channel(0);
     let expected_frames = (latent.length() * decoder.setting.codec.samples_per_latent) as u64;
+    let stated = decoder.setting.output.format;
     let (decoded, written) = std::thread::scope(|scope| {
-        let writing = scope.spawn(|| write_pieces(pieces, &path, rate, expected_frames));
+        let writing = scope.spawn(|| write_pieces(pieces, &path, rate, stated, expected_frames));
         let decoded = decoder.decode(latent, |piece| {
             sender.send(piece).ok().context("the writer has stopped")
         });
@@ -117,57 +127,26 @@ fn write_pieces(
     pieces: Receiver<Piece>,
     path: &Path,
     rate: u32,
+    stated: SampleFormat,
     expected_frames: u64,
 ) -> Result<Option<(WavWriter, usize, usize)>> {
     let mut open = None;
     for piece in pieces {
-        let (is_float, channels, kept) = (
-            piece.audio.data_type().is_float(),
-            piece.channels(),
-            piece.kept_samples(),
-        );
+        let format = Format::new(rate, piece.channels())?;
+        let (samples, values) = piece.into_kept(stated)?;
         let (writer, frames, _) = match &mut open {
             Some(open) => open,
             None => {
-                let (format, samples) = (
-                    Format::new(rate, channels)?,
-                    if is_float {
-                        SampleFormat::F32
-                    } else {
-                        SampleFormat::S16
-                    },
-                );
-                open.insert((
-                    WavWriter::create(path, format, samples, Some(expected_frames))?,
-                    0,
-                    channels,
-                ))
+                let writer = WavWriter::create(path, format, samples, Some(expected_frames))?;
+                open.insert((writer, 0, format.channels))
             }
         };
-        write_samples(writer, piece.audio, kept)
-            .with_context(|| format!("from frame {frames} on"))?;
-        *frames += piece.keep.len();
+        ensure!(
+            first_non_finite(&values).is_none(),
+            "from frame {frames} on: the decoder emits NaN or infinity"
+        );
+        writer.write_values(&values)?;
+        *frames += values.len() / format.channels;
     }
     Ok(open)
-}
-
-fn write_samples(
-    writer: &mut WavWriter,
-    audio: Tensor,
-    kept: std::ops::Range<usize>,
-) -> Result<()> {
-    if !audio.data_type().is_float() {
-        return writer.write(
-            &audio.into_pcm()?[kept]
-                .iter()
-                .map(|&steps| steps as i16)
-                .collect::<Vec<i16>>(),
-        );
-    }
-    let samples = &audio.into_f32()?[kept];
-    ensure!(
-        samples.iter().all(|sample| sample.is_finite()),
-        "the decoder emits NaN or infinity"
-    );
-    writer.write(samples)
 }

@@ -9,6 +9,7 @@ use super::suite::Level;
 use super::variations;
 use crate::backend::{Runnable, Tensor, Tensors};
 use crate::codec::{Decoder, Encoder, Lane, Session};
+use crate::passes::limiter::STATE_OUTPUT;
 use crate::report::{Bound, Check};
 use anyhow::{Context, Result};
 
@@ -173,7 +174,7 @@ fn check_each(
     let mut graph = model.and_then(|model| OnCpu::open(job, model));
     let mut checks = Vec::new();
     for stimuli in by_lane {
-        let first = session.run_for_first(stimuli.long.clone(), stimuli.lane)?;
+        let first = observed(session, &stimuli.long, stimuli.lane)?;
         checks.extend(against_itself(session, group, stimuli, &first)?);
         if group == "encoder" {
             checks.push(valid_latents(
@@ -191,6 +192,26 @@ fn check_each(
         }
     }
     Ok(checks)
+}
+
+/// A call's first output. A streaming limiter may still hold all of its audio, so its state counts.
+fn observed(session: &mut Session, inputs: &Tensors, lane: Lane) -> Result<Tensor> {
+    if !session.is_streaming() {
+        return session.run_for_first(inputs.clone(), lane);
+    }
+    let outputs = session.run(inputs.clone(), lane)?.into_iter();
+    let is_state = session
+        .outputs()
+        .iter()
+        .map(|output| output.name == STATE_OUTPUT);
+    let wanted = outputs
+        .zip(is_state)
+        .enumerate()
+        .filter(|(at, (_, is_state))| *at == 0 || *is_state);
+    let values: Vec<f32> = wanted
+        .flat_map(|(_, (output, _))| output.into_values())
+        .collect();
+    Tensor::from_f32(&[values.len()], values)
 }
 
 fn valid_latents(lane: Lane, latent: &Tensor, codebook_size: Option<u32>) -> Check {
@@ -224,9 +245,7 @@ fn against_itself(
 ) -> Result<[Check; 3]> {
     let id = |check| check_id(group, check, stimuli.lane);
     let mut differing = |inputs: &Tensors| {
-        session
-            .run_for_first(inputs.clone(), stimuli.lane)
-            .map(|output| differing_values(first, &output))
+        observed(session, inputs, stimuli.lane).map(|output| differing_values(first, &output))
     };
     let repeatable = Check::none(id("repeatable"), differing(&stimuli.long)?, "values differ").on_failure(|| {
         "two runs on one input differ; for SAME-S, graft with --deterministic to remove the dither".into()

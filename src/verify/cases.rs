@@ -63,6 +63,13 @@ impl Call {
         }
     }
 
+    /// The limiter gets the ceiling that it is held to and its own state, whatever a file says.
+    pub fn decoder_inputs(&self) -> Result<Tensors> {
+        let mut inputs = self.inputs()?;
+        inputs.retain(|name, _| !crate::passes::limiter::is_binding(name));
+        Ok(inputs)
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.case, &other.case)
             && self.window.span == other.window.span

@@ -1,7 +1,8 @@
 //! A limiter that takes its ceiling at run time must be right at more than one.
 
 use super::diagnosis;
-use super::exactness::{Expectation, Tally, check_id};
+use super::exactness::{Tally, check_id};
+use super::expectation::Expectation;
 use super::job::Job;
 use super::suite::Route;
 use crate::codec::Lane;
@@ -28,7 +29,7 @@ pub fn check(
         Ceiling::OFF.linear(),
     ] {
         let mut params = job.expectation.params;
-        params.ceiling = Ceiling::try_from(linear)?;
+        params.ceiling = Ceiling::new(linear, params.ceiling.is_true_peak())?;
         let mut tally = Tally::new(
             route,
             lane,

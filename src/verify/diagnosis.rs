@@ -1,13 +1,14 @@
 //! Turns a failed comparison into something to act on.
 
 use super::cases::Call;
-use super::exactness::{Differences, Excerpt, Observed, Tally};
+use super::differences::{Differences, Excerpt, Observed};
+use super::exactness::Tally;
 use super::job::Job;
 use super::raw::RawAudio;
 use super::suite::{Level, Route};
 use super::{Pair, Subject, variations};
 use crate::artifacts::Codec;
-use crate::audio::quantise::{FULL_SCALE, Rounding};
+use crate::audio::quantise::Rounding;
 use crate::audio::{Format, SampleFormat, WavWriter};
 use crate::backend::{GraphSource, Runnable};
 use crate::onnx::Model;
@@ -39,7 +40,7 @@ pub fn mismatch(job: &Job, check: &str, differences: &Differences) -> Option<Mis
         count: differences.count,
         first: differences.first.clone()?,
         worst: worst.clone(),
-        tolerance_that_would_pass_lsb: differences.largest,
+        tolerance_that_would_pass_lsb: differences.largest.ceil() as u32,
         repeat: repeat_command(job, job.subject.decoders.as_ref()?, &worst.case),
         excerpts: excerpts.unwrap_or_default(),
     })
@@ -76,18 +77,22 @@ pub fn probe(
 }
 
 fn is_exact_in_probe(job: &Job, probe: &Runnable, call: &Call, raw: &RawAudio) -> Result<bool> {
-    let mut session = job.open_decoder(probe, &raw.cases)?.session;
+    let mut decoder = job.open_decoder(probe, &raw.cases)?;
+    let session = &mut decoder.session;
     let lane = call
         .lane
         .map(|profile| profile.min(session.lanes().len() - 1));
-    let mut outputs = session.run(call.inputs()?, lane)?;
+    let outputs = session.run(call.decoder_inputs()?, lane)?;
     let place = session
         .outputs()
         .iter()
         .position(|output| output.name == PROBE_OUTPUT);
-    let raw = outputs.remove(place.context("the probe has no raw output")?);
+    let raw = outputs[place.context("the probe has no raw output")?].clone();
     let (frames, channels) = (raw.shape()[1], raw.shape()[2]);
-    let (raw, pcm) = (raw.into_f32()?, outputs.remove(0).into_pcm()?);
+    let pcm = decoder
+        .lined_up(outputs)?
+        .into_emitted(job.subject.output.format)?;
+    let raw = raw.into_f32()?;
     let mut tally = Tally::new(Route::Codec, None, job.expectation);
     for (raw, pcm) in raw
         .chunks(frames * channels)
@@ -111,14 +116,18 @@ fn is_exact_in_probe(job: &Job, probe: &Runnable, call: &Call, raw: &RawAudio) -
 pub fn disagreement(record: &Record, subject: &Subject) -> Option<String> {
     let mut flags = Vec::new();
     if let Some(params) = record.limiter {
-        if params.ceiling != subject.params.ceiling && !record.ceiling_input {
+        let (own, held) = (params.ceiling, subject.params.ceiling);
+        if own.is_true_peak() != held.is_true_peak() || own != held && !record.ceiling_input {
             flags.push(format!("--ceiling {}", params.ceiling));
         }
         if params.reach() != subject.params.reach() {
             flags.push(format!("--sample-rate {}", params.sample_rate()));
         }
     }
-    if record.rounding == Some(Rounding::Truncate) && subject.rounding == Rounding::Nearest {
+    if record.sample_format != subject.output.format {
+        flags.push(format!("--format {}", record.sample_format));
+    }
+    if record.rounding == Some(Rounding::Truncate) && subject.output.rounding == Rounding::Nearest {
         flags.push("--no-round".into());
     }
     (!flags.is_empty()).then(|| {
@@ -134,9 +143,9 @@ fn write_excerpts(job: &Job, check: &str, excerpt: &Excerpt) -> Result<Vec<Strin
         rate: job.subject.params.sample_rate(),
         channels: excerpt.channels,
     };
-    let scaled = |pcm: &[i32]| {
+    let scaled = |pcm: &[f32]| {
         pcm.iter()
-            .map(|&sample| sample as f32 / FULL_SCALE)
+            .map(|&sample| sample / job.subject.output.format.full_scale())
             .collect()
     };
     let plain = |letter: char| {
@@ -246,7 +255,9 @@ fn repeat_command(job: &Job, pair: &Pair, case: &str) -> String {
     if !case.starts_with(variations::PREFIX) {
         line.option("case", case);
     }
-    line.switch("no-round", subject.rounding == Rounding::Truncate);
+    line.unless_usual("format", subject.output.format, SampleFormat::S16);
+    line.switch("streaming", subject.params.streaming);
+    line.switch("no-round", subject.output.rounding == Rounding::Truncate);
     line.switch("no-chunking", !job.setting().splits());
     line.switch("downmix", selection.conversion.downmix);
     line.0.join(" ")

@@ -1,11 +1,22 @@
 //! The tail route's own cases, which follow from the specification and not from any codec: lengths
 //! that end inside a block, overshoots near both ends, and levels around every threshold.
 
-use crate::audio::gaussian;
-use crate::audio::quantise::FULL_SCALE;
+use crate::audio::{SampleFormat, gaussian};
 use crate::limiter::{BLOCK, LimiterParams};
 
-pub const CASES: [&str; 4] = ["ragged-lengths", "near-the-ends", "levels", "held-levels"];
+pub const CASES: [&str; 5] = [
+    "ragged-lengths",
+    "near-the-ends",
+    "levels",
+    "held-levels",
+    "between-samples",
+];
+
+/// Of all signals whose samples and interpolated points stay within 1, the meter of
+/// `ROUTE.true-peak` reads highest on this one.
+pub const WORST_FOR_THE_METER: [f32; 14] = [
+    -0.551, 1.0, -1.0, 0.986, -0.673, -0.12, 0.982, 0.982, -0.12, -0.673, 0.986, -1.0, 1.0, -0.551,
+];
 
 /// Levels as multiples of a threshold, beside its neighbouring floats.
 const NEAR: [f32; 8] = [0.5, 0.99, 0.9999, 1.000_04, 1.000_1, 1.001, 1.01, 1.1];
@@ -14,7 +25,12 @@ const FAR: [f32; 6] = [2.0, 10.0, 1e3, 1e6, 1e9, 1e12];
 const TIE_SPACING: usize = 37;
 
 /// A case's calls, each interleaved.
-pub fn calls(case: &str, params: &LimiterParams, channels: usize) -> Vec<Vec<f32>> {
+pub fn calls(
+    case: &str,
+    params: &LimiterParams,
+    format: SampleFormat,
+    channels: usize,
+) -> Vec<Vec<f32>> {
     let ceiling = if params.ceiling.is_off() {
         1.0
     } else {
@@ -24,12 +40,15 @@ pub fn calls(case: &str, params: &LimiterParams, channels: usize) -> Vec<Vec<f32
         ceiling,
         channels,
         margin: params.margin(),
+        full_scale: format.full_scale(),
     };
     match case {
         "ragged-lengths" => maker.ragged_lengths(),
         "near-the-ends" => maker.near_the_ends(),
         "levels" => maker.levels(params.ceiling.is_off()),
-        _ => maker.held_levels(),
+        "held-levels" => maker.held_levels(),
+        _ if params.ceiling.is_true_peak() => maker.between_samples(),
+        _ => Vec::new(),
     }
 }
 
@@ -43,6 +62,7 @@ struct Maker {
     ceiling: f32,
     channels: usize,
     margin: usize,
+    full_scale: f32,
 }
 
 impl Maker {
@@ -118,12 +138,38 @@ impl Maker {
             .collect()
     }
 
+    /// Shapes with no sample over the ceiling, whose peak is at 1/2, at 1/4, at 3/4, outside them on
+    /// each side, and where two meters disagree most. Each slides over a block's edge, and stands
+    /// at both ends.
+    fn between_samples(&self) -> Vec<Vec<f32>> {
+        let shapes: [&[f32]; 5] = [
+            &[-0.99, 0.99, 0.99, -0.99],
+            &[0.9, -0.9, 0.99, 0.3, -0.5],
+            &[-0.5, 0.3, 0.99, -0.9, 0.9],
+            &[0.99, -0.99, 0.99, -0.99, 0.99, -0.99],
+            &WORST_FOR_THE_METER,
+        ];
+        let (frames, edge) = (2 * self.margin + 4 * BLOCK, self.margin + 2 * BLOCK);
+        let calls = shapes.into_iter().flat_map(|shape| {
+            let starts = (edge - shape.len() - 1..=edge + 1).chain([0, frames - shape.len()]);
+            starts.map(move |start| {
+                let mut audio = self.overshoot(frames, start, 0.0);
+                let samples = audio[start * self.channels + start % self.channels..].iter_mut();
+                for (sample, value) in samples.step_by(self.channels).zip(shape) {
+                    *sample = value * self.ceiling;
+                }
+                audio
+            })
+        });
+        calls.collect()
+    }
+
     /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its
     /// frame.
     fn overshoot(&self, frames: usize, frame: usize, level: f32) -> Vec<f32> {
         let quiet = |at: usize| {
             let sample = 0.45 * self.ceiling.min(1.0) * (0.31 * at as f32 + 1.0).sin();
-            let tie = ((sample * FULL_SCALE).floor() + 0.5) / FULL_SCALE;
+            let tie = ((sample * self.full_scale).floor() + 0.5) / self.full_scale;
             if at.is_multiple_of(TIE_SPACING) && tie.abs() < self.ceiling {
                 tie
             } else {

@@ -1,121 +1,25 @@
 //! Compares the PCM of each call with what the limiter should make of that call's raw audio.
 
+use super::differences::{Differences, Observed};
+use super::expectation::{Expectation, Expected};
 use super::suite::Route;
-use crate::audio::quantise::{FULL_SCALE, Rounding};
+use super::true_peak::TruePeaks;
 use crate::audio::{self, power_to_decibels};
+use crate::limiter::BLOCK;
 use crate::limiter::host::Limiter;
-use crate::limiter::{BLOCK, LimiterParams, reference};
-use crate::report::{Bound, CaseSummary, Check, Sample, Trace};
+use crate::report::{Bound, CaseSummary, Check, Trace};
 
-/// The share of samples that may be 1 LSB from the host version where bit-identity is not promised.
+/// The share of samples that may differ from the host version where bit-identity is not promised.
 const TOLERATED_PERCENT: f64 = 1.0;
-/// Float32 rounding in the gain and the product, relative to the ceiling.
-const CEILING_SLACK: f64 = 1e-6;
 const TRACE_STEPS: usize = 400;
-const EXCERPT_SECONDS: f64 = 0.25;
-
-/// What the PCM is held to.
-#[derive(Clone, Copy)]
-pub struct Expectation {
-    pub params: LimiterParams,
-    pub rounding: Rounding,
-    /// Our own limiter graph on the CPU, where no sample may differ from the host version.
-    pub bit_exact: bool,
-}
-
-impl Expectation {
-    pub fn pcm_ceiling(&self) -> i32 {
-        let ceiling = f64::from(self.params.ceiling.linear());
-        self.rounding
-            .quantise_f64(ceiling * (1.0 + CEILING_SLACK))
-            .into()
-    }
-}
-
-/// One signal of one call, interleaved.
-pub struct Observed<'a> {
-    pub case: &'a str,
-    /// Where the call starts in its case.
-    pub first_frame: usize,
-    pub channels: usize,
-    pub raw: &'a [f32],
-    pub pcm: &'a [i32],
-}
-
-pub struct Excerpt {
-    pub channels: usize,
-    pub raw: Vec<f32>,
-    pub expected: Vec<i32>,
-    pub actual: Vec<i32>,
-}
-
-/// The samples that are further from an expectation than it allows.
-#[derive(Default)]
-pub struct Differences {
-    pub count: u64,
-    /// Of all samples, allowed or not.
-    pub largest: u32,
-    pub first: Option<Sample>,
-    pub worst: Option<(Sample, Excerpt)>,
-}
-
-impl Differences {
-    fn add(&mut self, call: &Observed, rate: u32, allowed: u32, expected: impl Fn(usize) -> i32) {
-        let sample = |at: usize| {
-            let frame = (call.first_frame + at / call.channels) as u64;
-            let seconds = frame as f64 / f64::from(rate);
-            Sample {
-                case: call.case.into(),
-                frame,
-                seconds,
-                channel: at % call.channels,
-                expected: expected(at),
-                actual: call.pcm[at],
-            }
-        };
-        let mut worst = None;
-        for (at, actual) in call.pcm.iter().enumerate() {
-            let distance = actual.abs_diff(expected(at));
-            if distance > allowed {
-                self.count += 1;
-                self.first.get_or_insert_with(|| sample(at));
-                worst = if distance > self.largest {
-                    Some(at)
-                } else {
-                    worst
-                };
-            }
-            self.largest = self.largest.max(distance);
-        }
-        if let Some(at) = worst {
-            let (frame_start, reach) = (
-                at - at % call.channels,
-                (EXCERPT_SECONDS * f64::from(rate)) as usize * call.channels,
-            );
-            let around = frame_start.saturating_sub(reach)..call.pcm.len().min(frame_start + reach);
-            let (raw, actual) = (
-                call.raw[around.clone()].into(),
-                call.pcm[around.clone()].into(),
-            );
-            self.worst = Some((
-                sample(at),
-                Excerpt {
-                    channels: call.channels,
-                    raw,
-                    actual,
-                    expected: around.map(&expected).collect(),
-                },
-            ));
-        }
-    }
-}
 
 /// Everything seen on one route in one profile.
 pub struct Tally {
     pub route: Route,
     /// None for a graph.
     pub profile: Option<usize>,
-    expectation: Expectation,
+    pub expectation: Expectation,
+    pub true_peaks: Option<TruePeaks>,
     pub cases: Vec<CaseSummary>,
     host: Differences,
     reference: Differences,
@@ -135,6 +39,7 @@ impl Tally {
             route,
             profile,
             expectation,
+            true_peaks: TruePeaks::new(&expectation),
             cases: Vec::new(),
             host,
             reference,
@@ -154,7 +59,10 @@ impl Tally {
 
     /// Whether no sample is wrong, however little was limited.
     pub fn is_right(&self) -> bool {
-        self.worst_differences().is_none()
+        let checks = self.checks();
+        !checks.iter().any(|(check, _)| {
+            check.failed() && check.id != self.id("engaged") && check.id != self.id("finite")
+        })
     }
 
     /// The samples behind the failed check that is furthest off.
@@ -165,17 +73,13 @@ impl Tally {
             .filter(|(check, _)| check.failed());
         failed
             .filter_map(|(_, differences)| differences)
-            .max_by_key(|differences| differences.largest)
+            .max_by(|a, b| a.largest.total_cmp(&b.largest))
     }
 
     /// Returns the float64 reference, unless the raw audio is not finite.
     pub fn add(&mut self, call: &Observed) -> Option<Vec<f64>> {
-        let Expectation {
-            params,
-            rounding,
-            bit_exact,
-        } = self.expectation;
-        let rate = params.sample_rate();
+        let expectation = &self.expectation.clone();
+        let (output, rate) = (expectation.output, expectation.params.sample_rate());
         if let Some(at) = call.raw.iter().position(|sample| !sample.is_finite()) {
             self.non_finite += call.raw.iter().filter(|sample| !sample.is_finite()).count() as u64;
             let (frame, channel) = (call.first_frame + at / call.channels, at % call.channels);
@@ -188,47 +92,47 @@ impl Tally {
                 .get_or_insert(format!("the first is {} in {place}", call.raw[at]));
             return None;
         }
-        let limiter = Limiter::new(&params, call.channels);
-        let host = limiter.limit(call.raw, |sample| rounding.quantise(sample));
-        let exact = reference::limit(&params, call.raw, call.channels);
-        let (host_before, reference_before, top) = (
-            self.host.count,
-            self.reference.count,
-            self.expectation.pcm_ceiling(),
-        );
-        self.host.add(call, rate, 0, |at| host[at].into());
+        let Expected { host, exact, quiet } = expectation.of(call.raw, call.channels);
+        let (host_before, reference_before) = (self.host.count, self.reference.count);
+        let top = expectation.pcm_ceiling();
+        self.host
+            .add(call, expectation, expectation.host_tolerance(), |at| {
+                host[at]
+            });
+        let allowed = expectation.reference_tolerance();
         self.reference
-            .add(call, rate, 1, |at| rounding.quantise_f64(exact[at]).into());
+            .add(call, expectation, allowed, |at| output.emit_f64(exact[at]));
         self.ceiling
-            .add(call, rate, 0, |at| call.pcm[at].clamp(-top, top));
+            .add(call, expectation, 0.0, |at| call.pcm[at].clamp(-top, top));
+        if let Some(true_peaks) = &mut self.true_peaks {
+            true_peaks.add(call.case, call.channels, call.pcm);
+        }
 
-        let quiet = quiet_blocks(call, &params);
         let is_quiet = |at: usize| quiet[at / (BLOCK * call.channels)];
-        let untouched = |at: usize| i32::from(rounding.quantise(call.raw[at]));
-        self.quiet.add(call, rate, 0, |at| {
-            if is_quiet(at) {
-                untouched(at)
-            } else {
-                call.pcm[at]
-            }
-        });
+        let untouched = |at: usize| output.emit(call.raw[at]);
+        self.quiet
+            .add(call, expectation, expectation.quiet_tolerance(), |at| {
+                if is_quiet(at) {
+                    untouched(at)
+                } else {
+                    call.pcm[at]
+                }
+            });
         self.quiet_samples += (0..call.raw.len()).filter(|&at| is_quiet(at)).count() as u64;
 
         let limited = (0..host.len())
-            .filter(|&at| i32::from(host[at]) != untouched(at))
+            .filter(|&at| host[at] != untouched(at))
             .count() as u64;
         let differing = self.host.count - host_before;
         self.summarise(call, limited, differing);
-        let rank = if self.reference.count > reference_before || bit_exact && differing > 0 {
-            (true, 0)
-        } else {
-            (false, limited)
-        };
+        let rank =
+            if self.reference.count > reference_before || expectation.bit_exact && differing > 0 {
+                (true, 0)
+            } else {
+                (false, limited)
+            };
         if self.trace.as_ref().is_none_or(|(best, _)| rank > *best) {
-            self.trace = Some((
-                rank,
-                trace(call, &limiter.block_gains(call.raw), &exact, rate),
-            ));
+            self.trace = Some((rank, trace(call, expectation, &exact)));
         }
         Some(exact)
     }
@@ -255,9 +159,10 @@ impl Tally {
             .raw
             .iter()
             .fold(case.raw_peak, |peak, sample| peak.max(sample.abs()));
-        case.pcm_peak = call.pcm.iter().fold(case.pcm_peak, |peak, sample| {
-            peak.max(sample.unsigned_abs())
-        });
+        case.pcm_peak = call
+            .pcm
+            .iter()
+            .fold(case.pcm_peak, |peak, sample| peak.max(sample.abs()));
     }
 
     fn id(&self, check: &str) -> String {
@@ -278,8 +183,8 @@ impl Tally {
         };
         let reference = Check::new(
             self.id("exact-reference"),
-            self.reference.largest.into(),
-            Bound::AtMost(1.0),
+            self.reference.largest,
+            Bound::AtMost(self.expectation.reference_tolerance()),
             "LSB",
         );
         [(host, &self.host), (reference, &self.reference)]
@@ -306,7 +211,7 @@ impl Tally {
             format!("the limiter never engaged (the raw peak is {peak:.4}), so nothing is proved; use louder input, --gain-db on audio files, or a lower ceiling")
         });
         checks.push((engaged, None));
-        let Some(peak) = self.cases.iter().map(|case| case.pcm_peak).max() else {
+        let Some(peak) = self.cases.iter().map(|case| case.pcm_peak).reduce(f32::max) else {
             let ids = ["exact-host", "exact-reference", "ceiling", "transparent"]
                 .map(|check| self.id(check));
             checks.extend(ids.map(|id| {
@@ -330,6 +235,12 @@ impl Tally {
             ),
             Some(&self.ceiling),
         ));
+        let true_peak = |peaks: &TruePeaks| peaks.check(self.id("true-peak"), &self.expectation);
+        checks.extend(
+            self.true_peaks
+                .as_ref()
+                .map(|peaks| (true_peak(peaks), None)),
+        );
         checks.push(match self.quiet_samples {
             0 => (
                 Check::skipped(self.id("transparent"), "every sample was near an overshoot"),
@@ -358,39 +269,21 @@ pub fn check_id(group: &str, check: &str, profile: Option<usize>) -> String {
         .join(".")
 }
 
-/// For each block, whether no overshoot lies within the limiter's margin of it.
-fn quiet_blocks(call: &Observed, params: &LimiterParams) -> Vec<bool> {
-    let overshoots = |block: &[f32]| {
-        block
-            .iter()
-            .any(|sample| sample.abs() > params.ceiling.linear())
-    };
-    let loud: Vec<bool> = call
-        .raw
-        .chunks(BLOCK * call.channels)
-        .map(overshoots)
-        .collect();
-    let margin = params.margin() / BLOCK;
-    (0..loud.len())
-        .map(|block| {
-            !loud[block.saturating_sub(margin)..loud.len().min(block + margin + 1)].contains(&true)
-        })
-        .collect()
-}
-
-fn trace(call: &Observed, block_gains: &[f32], exact: &[f64], rate: u32) -> Trace {
+fn trace(call: &Observed, expectation: &Expectation, exact: &[f64]) -> Trace {
+    let rate = expectation.params.sample_rate();
+    let block_gains = Limiter::new(&expectation.params, call.channels).block_gains(call.raw);
     let gains = &block_gains[1..block_gains.len() - 1];
     let blocks = gains.len().div_ceil(TRACE_STEPS).max(1);
     let samples = blocks * BLOCK * call.channels;
-    let tidy = |value: f64| ((value * 1000.0).round() / 1000.0) as f32;
+    let tidy = |value: f64| (((value * 1000.0).round() / 1000.0) as f32).min(f32::MAX);
     let lowest = |gains: &[f32]| {
         f64::from(gains.iter().copied().fold(1.0, f32::min)).max(audio::from_decibels(-400.0))
     };
-    let largest_error = |(pcm, exact): (&[i32], &[f64])| {
+    let largest_error = |(pcm, exact): (&[f32], &[f64])| {
         pcm.iter()
             .zip(exact)
             .map(|(&pcm, exact)| {
-                (f64::from(pcm) - exact.clamp(-1.0, 1.0) * f64::from(FULL_SCALE)).abs()
+                (f64::from(pcm) - expectation.output.unrounded(*exact)).abs() / expectation.lsb()
             })
             .fold(0.0, f64::max)
     };

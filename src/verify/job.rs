@@ -1,12 +1,13 @@
 //! One verification: what every check needs, and how it opens a model.
 
 use super::cases::{Case, Input};
-use super::exactness::Expectation;
+use super::expectation::Expectation;
 use super::{Material, Subject};
 use crate::backend::native::Native;
 use crate::backend::{Backend, Runnable, Sizing, Tensors};
 use crate::codec::{Decoder, Lane, Session, Setting};
-use anyhow::{Result, ensure};
+use crate::passes::limiter::STATE_INPUT;
+use anyhow::{Result, bail, ensure};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -29,11 +30,30 @@ impl Job<'_> {
     }
 
     pub fn setting(&self) -> Setting {
-        let Subject { codec, params, .. } = self.subject;
+        let Subject {
+            codec,
+            params,
+            output,
+            ..
+        } = self.subject;
         Setting {
             codec: *codec,
             chunking: self.material.selection.chunking,
-            ceiling: params.ceiling,
+            params: *params,
+            output: *output,
+        }
+    }
+
+    /// A limiter must have state if and only if it is held to streaming.
+    pub fn check_streams(&self, limited: &Session) -> Result<()> {
+        match (self.subject.params.streaming, limited.is_streaming()) {
+            (true, false) => {
+                bail!("the limited decoder has no input {STATE_INPUT:?}; graft it with --streaming")
+            }
+            (false, true) => bail!(
+                "the limited decoder has the input {STATE_INPUT:?}; verify it with --streaming"
+            ),
+            _ => Ok(()),
         }
     }
 

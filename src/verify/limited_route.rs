@@ -1,12 +1,15 @@
 //! The second half of the codec route: the same calls go through the limited decoder.
 
 use super::cases::Call;
-use super::exactness::{Observed, Tally};
+use super::differences::Observed;
+use super::exactness::{Tally, check_id};
 use super::job::Job;
+use super::noclip_route::RawStreams;
 use super::quantiser::Errors;
 use super::raw::{RawAudio, Recorded};
 use super::suite::Route;
-use super::{Pair, behaviour, ceilings};
+use super::{Pair, behaviour, ceilings, chunking};
+use crate::audio::SampleFormat;
 use crate::codec::{Decoder, Lane};
 use crate::progress;
 use crate::report::{Bound, Check};
@@ -24,7 +27,7 @@ pub struct Compared {
 pub fn run(
     job: &Job,
     pair: &Pair,
-    raw: &RawAudio,
+    (raw, streams): (&RawAudio, &RawStreams),
     errors: &mut Errors,
     checks: &mut Vec<Check>,
 ) -> Result<Compared> {
@@ -40,6 +43,7 @@ pub fn run(
         "the limited engine has {lanes} profiles, and its twin {}",
         raw.lane_count
     );
+    job.check_streams(&limited.session)?;
     compared.takes_ceiling = limited.session.takes_ceiling();
     if let Some(reason) = &raw.randomness {
         checks.extend(
@@ -77,6 +81,14 @@ pub fn run(
         .filter(|_| compared.takes_ceiling)
     {
         checks.push(other_ceilings(job, &mut limited, raw, lane)?);
+    }
+    for (lane, stream) in streams {
+        checks.push(match stream {
+            Ok(stream) => chunking::of_codec(job, &mut limited, *lane, stream)?,
+            Err(reason) => {
+                Check::skipped(check_id("codec", "chunking", *lane), format!("{reason:#}"))
+            }
+        });
     }
     Ok(compared)
 }
@@ -125,6 +137,17 @@ fn compare(
             errors.add(raw, pcm, &exact)?;
         }
     }
+    let window = &call.window;
+    if let Some(true_peaks) = tally
+        .true_peaks
+        .as_mut()
+        .filter(|_| recorded.is_heard && window.span != window.keep)
+    {
+        let hop = (frames + window.span.len() / 2) / window.span.len();
+        let kept = window.kept(hop * channels);
+        let kept = &pcm[kept.start.min(pcm.len())..kept.end.min(pcm.len())];
+        true_peaks.join(&call.case.name, channels, kept, window.keep.start == 0);
+    }
     Ok(())
 }
 
@@ -143,14 +166,14 @@ fn other_ceilings(job: &Job, limited: &mut Decoder, raw: &RawAudio, lane: Lane) 
 
 /// All that can be said of a decoder whose twin makes other audio.
 fn ceiling_alone(job: &Job, limited: &mut Decoder, raw: &RawAudio) -> Result<Check> {
-    let mut peak = 0;
+    let mut peak = 0f32;
     for recorded in &raw.calls {
-        let pcm = limited
-            .call(recorded.call.inputs()?, recorded.call.lane)?
-            .into_pcm()?;
-        peak = pcm
-            .iter()
-            .fold(peak, |peak, sample| peak.max(sample.unsigned_abs()));
+        let pcm = limited.call(recorded.call.decoder_inputs()?, recorded.call.lane)?;
+        let pcm = pcm.into_emitted(job.subject.output.format)?;
+        // A NaN counts as the highest of all.
+        peak = pcm.iter().fold(peak, |peak, sample| {
+            peak.max(sample.abs().min(f32::INFINITY))
+        });
     }
     Ok(Check::new(
         "codec.ceiling",
@@ -160,16 +183,17 @@ fn ceiling_alone(job: &Job, limited: &mut Decoder, raw: &RawAudio) -> Result<Che
     ))
 }
 
-fn pcm_of(Recorded { call, shape, .. }: &Recorded, limited: &mut Decoder) -> Result<Vec<i32>> {
-    let mut inputs = call.inputs()?;
-    // The ceiling is the one that the decoder is held to, whatever a file of inputs says.
-    inputs.remove(crate::passes::limiter::CEILING_INPUT);
-    let output = limited.session.run_for_first(inputs, call.lane);
+fn pcm_of(Recorded { call, shape, .. }: &Recorded, limited: &mut Decoder) -> Result<Vec<f32>> {
+    let format = limited.setting.output.format;
+    let output = limited.call(call.decoder_inputs()?, call.lane);
     let output = output.with_context(|| format!("cannot decode {:?}", call.case.name))?;
     let found = output.shape().to_vec();
     let pcm = output
-        .into_pcm()
-        .context("the limited decoder's output (graft a float decoder with --pcm)")?;
+        .into_emitted(format)
+        .context(match format {
+            SampleFormat::F32 => "the limited decoder's output (graft it with --format f32)",
+            _ => "the limited decoder's output (graft a float decoder with --pcm, or verify with --format f32)",
+        })?;
     ensure!(
         found == shape,
         "{:?}: the limited decoder emits the shape {found:?}, and the noclip decoder {shape:?}",

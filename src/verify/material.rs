@@ -91,9 +91,9 @@ impl Signal {
 }
 
 impl Material {
-    pub fn load(selection: &Selection, codec: &Codec, rate: u32) -> Result<Self> {
+    pub fn load(selection: &Selection, codec: &Codec, params: &LimiterParams) -> Result<Self> {
         let format = Format {
-            rate,
+            rate: params.sample_rate(),
             channels: codec.channels,
         };
         let mut material = Self {
@@ -125,6 +125,7 @@ impl Material {
         for path in &selection.suite_files {
             cases.extend(suite::load(path)?);
         }
+        cases.retain(|case| !case.true_peak_only || params.ceiling.is_true_peak());
         for case in cases.iter().filter(|case| case.suite <= selection.level) {
             if let Some(path) = &case.file {
                 let source = material.read_audio(path, format, case.gain_db)?;

@@ -5,10 +5,13 @@ mod audition;
 mod behaviour;
 mod cases;
 mod ceilings;
+mod chunking;
 mod diagnosis;
+mod differences;
 mod edges;
 mod encoder;
 mod exactness;
+mod expectation;
 mod job;
 mod limited_route;
 mod material;
@@ -25,10 +28,13 @@ mod suite;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod true_peak;
 mod unclipped;
 mod variations;
 
 pub use audition::Audition;
+#[cfg(test)]
+pub use edges::WORST_FOR_THE_METER;
 pub use material::{Material, Selection, Source};
 pub use run::Verifier;
 pub use subject::{Pair, Subject};

@@ -1,6 +1,7 @@
 //! The first half of the codec route: each case goes through the noclip decoder.
 
 use super::cases::{Call, Case, Input};
+use super::chunking::{self, RawStream};
 use super::job::Job;
 use super::raw::{self, RawAudio, Recorded};
 use super::subject::Graphs;
@@ -15,6 +16,9 @@ use crate::report::Check;
 use anyhow::{Context, Result, bail};
 use std::rc::Rc;
 
+/// For a streaming limiter: each lane's stream, or why there is none.
+pub type RawStreams = Vec<(Lane, Result<RawStream>)>;
+
 /// Records every call, and checks what the noclip decoder shows by itself.
 pub fn run(
     job: &Job,
@@ -22,7 +26,7 @@ pub fn run(
     graphs: Option<&Graphs>,
     cases: Vec<Case>,
     checks: &mut Vec<Check>,
-) -> Result<RawAudio> {
+) -> Result<(RawAudio, RawStreams)> {
     log::info!("decoding without the limiter");
     let (mut noclip, mut raw) = record_cases(job, pair, cases, checks)?;
     let random = graphs
@@ -77,7 +81,13 @@ pub fn run(
         &raw,
         example.as_ref(),
     )?);
-    Ok(raw)
+    let mut streams = RawStreams::new();
+    if job.subject.params.streaming && raw.randomness.is_none() && !raw.calls.is_empty() {
+        for lane in lanes(job, &noclip)? {
+            streams.push((lane, chunking::record(job, &mut noclip, &raw, lane)));
+        }
+    }
+    Ok((raw, streams))
 }
 
 /// Without an encoder, seeded latents join `cases`.

@@ -1,12 +1,12 @@
 //! Measures truncation, rounding and dither, from what the tail's two forms emit where they can
 //! run.
 
+use super::expectation::Expectation;
 use super::tail::Tail;
 use crate::audio::distance::Distance;
 use crate::audio::finite;
-use crate::audio::quantise::{FULL_SCALE, Rounding, Tpdf};
+use crate::audio::quantise::{OutputForm, Rounding, Tpdf};
 use crate::audio::{from_decibels, power_to_decibels, spectrum};
-use crate::limiter::LimiterParams;
 use crate::report::{Bound, Check, QuantiserError, Quantisers, Study, StudyLevel};
 use anyhow::Result;
 use std::f64::consts::{PI, TAU};
@@ -19,6 +19,8 @@ const TONE_CYCLES: usize = 743;
 const LEVELS_DB: [f64; 10] = [
     -1.0, -10.0, -20.0, -30.0, -40.0, -50.0, -60.0, -70.0, -80.0, -90.0,
 ];
+/// A tone that starts and stops abruptly rings between its samples.
+const TRUE_PEAK_HEADROOM_DB: f64 = 3.0;
 const SPECTRUM_LEVEL_DB: f64 = -60.0;
 const SPECTRUM_BANDS: usize = 128;
 
@@ -42,23 +44,22 @@ pub struct Errors {
     pub forms: Option<Forms>,
     /// In what the limited decoder itself emits.
     emitted: Distance,
+    output: OutputForm,
 }
 
 impl Errors {
-    pub fn new(forms: Option<Forms>) -> Self {
+    pub fn new(forms: Option<Forms>, output: OutputForm) -> Self {
         Self {
             forms,
+            output,
             emitted: Distance::default(),
         }
     }
 
     /// `pcm` is what the decoder made of `raw`, and `exact` what the reference does.
-    pub fn add(&mut self, raw: &[f32], pcm: &[i32], exact: &[f64]) -> Result<()> {
-        let steps = || {
-            exact
-                .iter()
-                .map(|sample| sample.clamp(-1.0, 1.0) * f64::from(FULL_SCALE))
-        };
+    pub fn add(&mut self, raw: &[f32], pcm: &[f32], exact: &[f64]) -> Result<()> {
+        let output = self.output;
+        let steps = || exact.iter().map(|&sample| output.unrounded(sample));
         self.emitted.add(steps(), pcm.iter().copied());
         if let Some(Forms { tails, errors }) = &mut self.forms {
             for (tail, error) in tails.iter_mut().zip(errors) {
@@ -111,11 +112,12 @@ pub fn check(figures: Option<&Quantisers>, why_missing: &str) -> Check {
 }
 
 /// The three quantisers on a tone under the ceiling. No tail dithers, so that one runs on the host.
-pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Vec<Study>> {
-    let rate = f64::from(params.sample_rate());
+pub fn study(mut forms: Option<&mut Forms>, expectation: &Expectation) -> Result<Vec<Study>> {
+    let Expectation { params, output, .. } = *expectation;
+    let headroom = f64::from(u8::from(params.ceiling.is_true_peak())) * TRUE_PEAK_HEADROOM_DB;
     let levels: Vec<f64> = LEVELS_DB
         .into_iter()
-        .filter(|&level| from_decibels(level) < params.ceiling.linear().into())
+        .filter(|&level| from_decibels(level + headroom) < params.ceiling.linear().into())
         .collect();
     let mut studies = Vec::new();
     // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no
@@ -137,14 +139,21 @@ pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Ve
                 .collect()),
             None => Ok(tone
                 .iter()
-                .map(|&sample| FORMS[form].quantise(sample).into())
+                .map(|&sample| {
+                    OutputForm {
+                        rounding: FORMS[form],
+                        ..output
+                    }
+                    .emit(sample)
+                    .into()
+                })
                 .collect()),
         };
         studies.push(sweep(
             name,
             measured_on,
             &levels,
-            rate,
+            expectation,
             [error_power, error_power - in_phase],
             quantise,
         )?);
@@ -153,10 +162,17 @@ pub fn study(mut forms: Option<&mut Forms>, params: &LimiterParams) -> Result<Ve
     let dithered = |tone: &[f32]| {
         Ok(tone
             .iter()
-            .map(|&sample| dither.round(f64::from(sample) * f64::from(FULL_SCALE)))
+            .map(|&sample| dither.round(output.unrounded(sample.into())))
             .collect())
     };
-    studies.push(sweep("tpdf", "host", &levels, rate, [0.25; 2], dithered)?);
+    studies.push(sweep(
+        "tpdf",
+        "host",
+        &levels,
+        expectation,
+        [0.25; 2],
+        dithered,
+    )?);
     Ok(studies)
 }
 
@@ -164,7 +180,7 @@ fn sweep(
     name: &str,
     measured_on: &str,
     levels: &[f64],
-    rate: f64,
+    Expectation { params, output, .. }: &Expectation,
     [error_power, distortion_power]: [f64; 2],
     mut quantise: impl FnMut(&[f32]) -> Result<Vec<f64>>,
 ) -> Result<Study> {
@@ -174,7 +190,10 @@ fn sweep(
         levels: Vec::new(),
         error_spectrum: Vec::new(),
     };
-    let full_scale_power = f64::from(FULL_SCALE).powi(2) / 2.0;
+    let (rate, full_scale_power) = (
+        f64::from(params.sample_rate()),
+        output.unrounded(1.0).powi(2) / 2.0,
+    );
     for &level_db in levels {
         let phase = |frame: usize| TAU * (frame * TONE_CYCLES) as f64 / TONE_FRAMES as f64;
         let tone: Vec<f32> = (0..TONE_FRAMES)
@@ -182,7 +201,7 @@ fn sweep(
             .collect();
         let steps: Vec<f64> = tone
             .iter()
-            .map(|&sample| f64::from(sample) * f64::from(FULL_SCALE))
+            .map(|&sample| output.unrounded(sample.into()))
             .collect();
         let quantised = quantise(&tone)?;
         let mut bins = spectrum::power(&quantised);

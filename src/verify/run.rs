@@ -1,7 +1,8 @@
 //! The order of the checks, and the report's entry for one subject.
 
 use super::cases::{Case, Input};
-use super::exactness::{Expectation, Tally};
+use super::exactness::Tally;
+use super::expectation::Expectation;
 use super::job::Job;
 use super::limited_route::{self, Compared};
 use super::material::Source;
@@ -10,7 +11,10 @@ use super::raw::RawAudio;
 use super::subject::Graphs;
 use super::suite::Route;
 use super::tail::{self, Tail};
-use super::{Material, Pair, Subject, diagnosis, encoder, noclip_route, reference_error};
+use super::{
+    Material, Pair, Subject, diagnosis, encoder, noclip_route, reference_error, true_peak,
+};
+use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::backend::Backend;
 use crate::backend::native::Native;
@@ -50,7 +54,8 @@ impl<'a> Verifier<'a> {
             engines_executed: backend.runs_engines(),
             notes: material.notes.clone(),
             limiter: subject.params,
-            rounding: subject.rounding,
+            rounding: subject.output.rounding,
+            sample_format: subject.output.format,
             codec: subject.codec,
             suite: format!("{:?}", material.selection.level).to_lowercase(),
             ..Run::default()
@@ -97,7 +102,7 @@ impl<'a> Verifier<'a> {
     {
         let expectation = Expectation {
             params: subject.params,
-            rounding: subject.rounding,
+            output: subject.output,
             bit_exact: has_our_limiter && !self.backend.runs_engines(),
         };
         Job {
@@ -186,7 +191,7 @@ fn check_decoders(
     cases: Vec<Case>,
     run: &mut Run,
 ) -> Result<()> {
-    let raw = noclip_route::run(job, pair, graphs, cases, &mut run.checks)?;
+    let (raw, streams) = noclip_route::run(job, pair, graphs, cases, &mut run.checks)?;
     run.notes.extend(never_engaged(job, &raw));
     let channels = raw.channels().unwrap_or(job.subject.codec.channels);
     let cut = Cut::of(graphs, channels);
@@ -195,20 +200,25 @@ fn check_decoders(
         (_, Some(reason)) => reason.clone(),
         _ => "the tail has no integer Cast, or no audio reached it".into(),
     };
-    let cut = cut.ok();
+    let (cut, is_float) = (cut.ok(), job.subject.output.format == SampleFormat::F32);
     let open_tail = |model| Tail::open(job, &pair.limited, model, channels);
     let rounds = cut
         .as_ref()
-        .filter(|cut| cut::with_rounding(&cut.tail, Rounding::Nearest).is_ok());
+        .filter(|cut| !is_float && cut::with_rounding(&cut.tail, Rounding::Nearest).is_ok());
     let forms = rounds
         .map(|cut| Forms::open(|rounding| open_tail(cut::with_rounding(&cut.tail, rounding)?)));
-    let mut errors = Errors::new(forms.transpose()?);
+    let mut errors = Errors::new(forms.transpose()?, job.subject.output);
 
     let Compared {
         mut tallies,
         first_inexact,
         takes_ceiling,
-    } = limited_route::run(job, pair, &raw, &mut errors, &mut run.checks)?;
+    } = limited_route::run(job, pair, (&raw, &streams), &mut errors, &mut run.checks)?;
+    run.notes.extend(
+        tallies
+            .iter()
+            .find_map(|tally| past_the_usual_true_peak(&raw, tally)),
+    );
     let probed = cut.as_ref().zip(first_inexact);
     let cause = probed
         .map(|(cut, call)| diagnosis::probe(job, pair, cut.limited, &cut.splice, &call, &raw));
@@ -242,9 +252,11 @@ fn check_decoders(
     run.trace = most_telling_trace(tallies);
 
     (run.quantiser, run.emitted_error) = (errors.figures(), errors.emitted());
-    run.checks
-        .push(quantiser::check(run.quantiser.as_ref(), &why_no_figures));
-    run.study = quantiser::study(errors.forms.as_mut(), &job.subject.params)?;
+    if !is_float {
+        run.checks
+            .push(quantiser::check(run.quantiser.as_ref(), &why_no_figures));
+        run.study = quantiser::study(errors.forms.as_mut(), &job.expectation)?;
+    }
     if !raw.calls.is_empty() {
         reference_error::check(job, pair, &raw, run)?;
     }
@@ -264,6 +276,22 @@ fn never_engaged(job: &Job, raw: &RawAudio) -> Option<String> {
     let peak = given.map(|recorded| recorded.peak).reduce(f32::max)?;
     (peak <= job.subject.params.ceiling.linear())
         .then(|| format!("your own input peaks at {peak:.4}, so the limiter never engaged on it; --gain-db makes audio files louder"))
+}
+
+/// The check's bound is that of the worst signal, but the user's own is what they deliver.
+fn past_the_usual_true_peak(raw: &RawAudio, tally: &Tally) -> Option<String> {
+    let is_given = |name: &str| {
+        raw.cases
+            .iter()
+            .any(|case| case.is_given && case.name == name)
+    };
+    let (excess, case) = tally
+        .true_peaks
+        .as_ref()?
+        .excess_db(&tally.expectation, is_given)?;
+    (excess > true_peak::USUAL_DB).then(|| {
+        format!("the true peak of {case:?} is {excess:.2} dB over the ceiling, as happens with noise near half the sample rate; lower the ceiling by that much")
+    })
 }
 
 /// A failure tells most, and after that the decoder's own audio.

@@ -16,6 +16,8 @@ const TONE_HZ: f64 = 997.0;
 const FLOOR_HZ: f64 = 440.0;
 /// A Gaussian's peak is taken to be this many deviations.
 const NOISE_CREST: f64 = 4.0;
+/// On each side of a crest.
+const CREST_FRAMES: usize = 24;
 
 /// Interleaved audio of the given length.
 pub fn generate(
@@ -69,6 +71,9 @@ pub fn generate(
                 peak * if frame.is_multiple_of(2) { 1.0 } else { -1.0 }
             }
             Kind::Burst => floor(),
+            Kind::Crest => crest(&bursts, frame).map_or_else(floor, |(tone, envelope)| {
+                peak * tone * envelope + floor() * (1.0 - envelope)
+            }),
             Kind::Denormals => f32::from_bits(random.random::<u32>() & 0x807F_FFFF).into(),
             Kind::Ties => tie(&mut random, ceiling.min(1.0)).into(),
         }) as f32
@@ -76,6 +81,18 @@ pub fn generate(
     Ok((0..frames * channels)
         .map(|at| sample(at / channels, at % channels))
         .collect())
+}
+
+/// Near one of `places`: a tone at a quarter of the rate that peaks half a frame before that place,
+/// and the envelope that fades it in and out.
+fn crest(places: &[usize], frame: usize) -> Option<(f64, f64)> {
+    let next = places.partition_point(|&place| place + CREST_FRAMES <= frame);
+    let place = places
+        .get(next)
+        .filter(|&&place| place <= frame + CREST_FRAMES)?;
+    let distance = frame as f64 + 0.5 - *place as f64;
+    let envelope = (TAU / 4.0 * distance / CREST_FRAMES as f64).cos().powi(2);
+    Some(((TAU / 4.0 * distance).cos(), envelope))
 }
 
 /// A codec with short latents needs more of them to reach a burst's place.
@@ -109,9 +126,11 @@ fn burst_frames(case: &Case, latents: usize, codec: &Codec) -> Result<Vec<usize>
                 let edges = windows
                     .iter()
                     .flat_map(|window| [window.span.start, window.keep.end, window.span.end]);
+                // One crest lies across a seam by itself.
+                let before = usize::from(case.signal == Kind::Burst);
                 frames.extend(
                     edges
-                        .flat_map(|latent| [(latent * step).saturating_sub(1), latent * step])
+                        .flat_map(|latent| [(latent * step).saturating_sub(before), latent * step])
                         .map(|frame| frame.min(last)),
                 );
             }

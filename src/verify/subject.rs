@@ -4,7 +4,7 @@
 use crate::artifacts::manifest::HeldTo;
 use crate::artifacts::recipe::{Recipe, USUAL_ERROR_BOUND_DB, USUAL_TUNING_BOUND_DB};
 use crate::artifacts::{Codec, Member, Names};
-use crate::audio::quantise::Rounding;
+use crate::audio::quantise::OutputForm;
 use crate::backend::Runnable;
 use crate::inspect::contract::Contract;
 use crate::limiter::LimiterParams;
@@ -20,7 +20,7 @@ pub struct Subject {
     pub decoders: Option<Pair>,
     pub encoder: Option<Runnable>,
     pub params: LimiterParams,
-    pub rounding: Rounding,
+    pub output: OutputForm,
     pub codec: Codec,
 }
 
@@ -53,7 +53,10 @@ impl Subject {
             decoders,
             encoder: models.remove(&Member::Encoder),
             params: held.limiter,
-            rounding: held.rounding,
+            output: OutputForm {
+                format: held.sample_format,
+                rounding: held.rounding,
+            },
             codec: recipe.codec,
         }
     }
@@ -66,7 +69,7 @@ impl Subject {
             decoders: Some(pair),
             encoder: None,
             params: LimiterParams::default(),
-            rounding: Rounding::Nearest,
+            output: OutputForm::default(),
             codec: Codec::default(),
         }
     }

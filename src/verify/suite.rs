@@ -41,6 +41,8 @@ pub enum Kind {
     Sweep,
     Noise,
     Burst,
+    /// A short tone that peaks between two samples, 3 dB above both.
+    Crest,
     Denormals,
     Ties,
     File,
@@ -88,6 +90,8 @@ pub struct Case {
     pub routes: Vec<Route>,
     #[serde(default)]
     pub suite: Level,
+    #[serde(default)]
+    pub true_peak_only: bool,
 }
 
 fn usual_lengths() -> Vec<usize> {
@@ -171,8 +175,8 @@ impl Case {
             "signal = \"file\" and the key file go together"
         );
         ensure!(
-            (self.signal == Kind::Burst) != self.at.is_empty(),
-            "signal = \"burst\" and the key at go together"
+            matches!(self.signal, Kind::Burst | Kind::Crest) != self.at.is_empty(),
+            "signal = \"burst\" or \"crest\" and the key at go together"
         );
         Ok(())
     }

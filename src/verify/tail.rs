@@ -2,11 +2,13 @@
 //!
 //! An impulse on a block edge never survives an autoencoder, so only this route can place one.
 
-use super::exactness::{Observed, Tally, check_id};
+use super::differences::Observed;
+use super::exactness::{Tally, check_id};
 use super::job::Job;
 use super::suite::Route;
-use super::{ceilings, edges};
+use super::{ceilings, chunking, edges};
 use crate::artifacts::{Codec, MOST_LATENTS};
+use crate::audio::SampleFormat;
 use crate::backend::{Runnable, Sizing, Tensor, Tensors};
 use crate::codec::{Lane, Session};
 use crate::limiter::LimiterParams;
@@ -22,6 +24,8 @@ pub struct Tail {
     session: Session,
     channels: usize,
     lanes: Vec<Lane>,
+    format: SampleFormat,
+    latency: usize,
 }
 
 impl Tail {
@@ -47,6 +51,7 @@ impl Tail {
             tail.profiles = sizing.profiles(&model.graph)?[..1].to_vec();
         }
         let session = Session::open(job.backend, &tail, sizing, job.subject.params.ceiling)?;
+        job.check_streams(&session)?;
         let lanes = session
             .lanes()
             .into_iter()
@@ -56,6 +61,8 @@ impl Tail {
             session,
             channels,
             lanes,
+            format: job.subject.output.format,
+            latency: job.subject.params.latency(),
         })
     }
 
@@ -72,18 +79,60 @@ impl Tail {
                 .all(|profile| profile.admits(TAIL_INPUT, &self.shape(audio)))
     }
 
-    fn run(&mut self, lane: Lane, audio: &[f32]) -> Result<Vec<i32>> {
-        let shape = self.shape(audio);
-        let pcm = self.session.run_for_first(
-            [(TAIL_INPUT.into(), Tensor::from_f32(&shape, audio.into())?)].into(),
-            lane,
-        )?;
+    /// The next call of a stream.
+    fn call(&mut self, lane: Lane, audio: Tensor) -> Result<Vec<f32>> {
+        let shape = audio.shape().to_vec();
+        let pcm = self
+            .session
+            .continue_stream([(TAIL_INPUT.into(), audio)].into(), lane)?;
         ensure!(
             pcm.shape() == shape,
             "the tail turned audio of shape {shape:?} into PCM of shape {:?}",
             pcm.shape()
         );
-        pcm.into_pcm()
+        pcm.into_emitted(self.format)
+    }
+
+    /// Whole signals in one call. A streaming tail is then flushed, and its delay taken out.
+    fn run_batch(&mut self, lane: Lane, audio: Tensor) -> Result<Vec<f32>> {
+        let (batch, frames, channels) = (audio.shape()[0], audio.shape()[1], self.channels);
+        self.session.reset_stream();
+        let pcm = self.call(lane, audio)?;
+        if self.latency == 0 {
+            return Ok(pcm);
+        }
+        let held = self.latency * channels;
+        let silence = Tensor::from_f32(&[batch, self.latency, channels], vec![0.0; batch * held])?;
+        let rest = self.call(lane, silence)?;
+        let signals = pcm.chunks(frames * channels).zip(rest.chunks(held));
+        Ok(signals
+            .flat_map(|(pcm, rest)| pcm.iter().chain(rest).skip(held))
+            .copied()
+            .collect())
+    }
+
+    fn run(&mut self, lane: Lane, audio: &[f32]) -> Result<Vec<f32>> {
+        self.run_batch(lane, Tensor::from_f32(&self.shape(audio), audio.into())?)
+    }
+
+    fn check_chunking(&mut self, job: &Job, lane: Lane) -> Result<Check> {
+        let (params, channels) = (&job.subject.params, self.channels);
+        let chunks = chunking::tail_chunks(params);
+        let raw = chunking::tail_signal(params, chunks.iter().sum(), channels);
+        let mut samples = raw.iter().copied().chain(std::iter::repeat(0.0));
+        let mut emitted = Vec::new();
+        self.session.reset_stream();
+        for frames in chunks.into_iter().chain([self.latency]) {
+            let chunk = samples.by_ref().take(frames * channels).collect();
+            emitted.extend(self.call(lane, Tensor::from_f32(&[1, frames, channels], chunk)?)?);
+        }
+        Ok(chunking::check(
+            job,
+            (Route::Tail, lane),
+            channels,
+            &raw,
+            &emitted,
+        ))
     }
 
     /// A loud and a quiet signal at once, on a back end that takes them.
@@ -93,14 +142,7 @@ impl Tail {
         let inputs: Tensors = [(TAIL_INPUT.into(), loud.resized(0, 2)?)].into();
         if self.session.check_admits(&inputs, tally.profile).is_ok() {
             let raw = inputs[TAIL_INPUT].clone().into_f32()?;
-            let pcm = self
-                .session
-                .run_for_first(inputs, tally.profile)?
-                .into_pcm()?;
-            ensure!(
-                pcm.len() == raw.len(),
-                "the tail does not keep the shape of a batch"
-            );
+            let pcm = self.run_batch(tally.profile, inputs[TAIL_INPUT].clone())?;
             for (raw, pcm) in raw
                 .chunks(frames * channels)
                 .zip(pcm.chunks(frames * channels))
@@ -118,7 +160,7 @@ impl Tail {
     }
 
     /// None if the audio is too long for every profile in use.
-    pub fn run_in_any_profile(&mut self, audio: &[f32]) -> Result<Option<Vec<i32>>> {
+    pub fn run_in_any_profile(&mut self, audio: &[f32]) -> Result<Option<Vec<f32>>> {
         let lane = self
             .lanes
             .iter()
@@ -128,7 +170,7 @@ impl Tail {
     }
 
     /// Puts a signal that the limiter leaves alone on every channel, and returns the first.
-    pub fn run_quiet_mono(&mut self, signal: &[f32]) -> Result<Vec<i32>> {
+    pub fn run_quiet_mono(&mut self, signal: &[f32]) -> Result<Vec<f32>> {
         let lane = self.lanes[0];
         let longest = self
             .session
@@ -207,6 +249,9 @@ pub fn run(
         if needs_batch && job.material.selection.only.is_empty() {
             tail.add_batch(&held, tally)?;
         }
+        if held.streaming && job.material.selection.only.is_empty() {
+            checks.push(tail.check_chunking(job, tally.profile)?);
+        }
         let left_out = run_edges(job, &mut tail, &held, tally);
         let id = check_id("tail", "every-case", tally.profile);
         // Another limiter may be made for whole blocks, and the codec route shows if that is
@@ -246,7 +291,7 @@ fn run_edges(
         .into_iter()
         .filter(|case| job.material.selects(case))
     {
-        for raw in edges::calls(case, params, channels) {
+        for raw in edges::calls(case, params, tail.format, channels) {
             match tail
                 .admits(tally.profile, &raw)
                 .then(|| tail.run(tally.profile, &raw))

@@ -23,6 +23,8 @@ struct Slot {
     binding: Binding,
     is_input: bool,
     buffers: Option<(CudaSlice<u8>, PinnedHostSlice<u8>)>,
+    /// For an output that is a stream's state.
+    kept: Option<CudaSlice<u8>>,
 }
 
 /// `engine` is valid from `load` until the drop, and is used from one thread at a time. Every shim
@@ -122,6 +124,7 @@ impl Cuda {
             binding,
             is_input: raw.is_input,
             buffers: None,
+            kept: None,
         }))
     }
 
@@ -322,6 +325,32 @@ impl Device for Cuda {
         Ok(self
             .stream
             .memset_zeros(&mut self.slots[slot].buffers()?.0.slice_mut(..bytes))?)
+    }
+
+    fn keep(&mut self, slot: usize, bytes: usize) -> Result<()> {
+        let mut kept = match self.slots[slot].kept.take() {
+            Some(kept) if kept.len() >= bytes => kept,
+            _ => self.device_buffer(bytes)?.0,
+        };
+        let output = self.slots[slot].buffers()?.0.slice(..bytes);
+        self.stream
+            .memcpy_dtod(&output, &mut kept.slice_mut(..bytes))?;
+        self.slots[slot].kept = Some(kept);
+        Ok(())
+    }
+
+    fn restore(&mut self, kept: usize, slot: usize, bytes: usize) -> Result<()> {
+        let [output, input] = self.slots.get_disjoint_mut([kept, slot])?;
+        let kept = output.kept.as_ref().context("no state is kept")?;
+        let mut input = input.buffers()?.0.slice_mut(..bytes);
+        Ok(self.stream.memcpy_dtod(&kept.slice(..bytes), &mut input)?)
+    }
+
+    fn download_kept(&mut self, kept: usize, bytes: usize) -> Result<Vec<u8>> {
+        let kept = self.slots[kept].kept.as_ref().context("no state is kept")?;
+        let state = self.stream.clone_dtoh(&kept.slice(..bytes))?;
+        CUDA_RUN.run(|| self.stream.synchronize())?;
+        Ok(state)
     }
 
     fn capture(&mut self) -> Result<()> {

@@ -3,6 +3,8 @@
 mod cuda;
 mod runner;
 #[cfg(test)]
+mod state_tests;
+#[cfg(test)]
 mod tests;
 
 pub use runner::GpuRunner;

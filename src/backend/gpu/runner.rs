@@ -1,8 +1,10 @@
 //! The order of calls that runs an engine, apart from the calls themselves.
 
-use crate::backend::profile::Profile;
-use crate::backend::{Binding, Runner, Tensor, Tensors};
+use crate::backend::profile::{Profile, Shapes};
+use crate::backend::{Binding, Runner, StateKeeper, Tensor, Tensors};
+use crate::onnx::state_output_for;
 use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// An engine's interface. Slots number the inputs first and then the outputs.
@@ -28,6 +30,11 @@ pub trait Device: Send {
     fn allocate(&mut self, slot: usize, bytes: usize) -> Result<()>;
     fn upload(&mut self, slot: usize, bytes: &[u8]) -> Result<()>;
     fn clear(&mut self, slot: usize, bytes: usize) -> Result<()>;
+    /// Copies an output to a spare buffer on the device, which outlasts every slot's own.
+    fn keep(&mut self, slot: usize, bytes: usize) -> Result<()>;
+    /// Copies what was kept of an output into an input, on the device.
+    fn restore(&mut self, kept: usize, slot: usize, bytes: usize) -> Result<()>;
+    fn download_kept(&mut self, kept: usize, bytes: usize) -> Result<Vec<u8>>;
     /// Records an enqueue as a CUDA graph, without running it.
     fn capture(&mut self) -> Result<()>;
     /// Starts the engine, from the last captured graph or by an enqueue.
@@ -47,6 +54,28 @@ struct Prepared {
     captured: Option<bool>,
 }
 
+/// An output of a stream's last call, which waits on the device.
+#[derive(Clone)]
+struct Kept {
+    slot: usize,
+    shape: Vec<usize>,
+}
+
+/// Where an input's value comes from.
+enum Feed<'a> {
+    Host(&'a Tensor),
+    Device(Kept),
+}
+
+impl Feed<'_> {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(value) => value.shape(),
+            Self::Device(kept) => &kept.shape,
+        }
+    }
+}
+
 pub struct GpuRunner<D> {
     device: D,
     engine: Description,
@@ -55,6 +84,8 @@ pub struct GpuRunner<D> {
     profile: Option<usize>,
     capacities: Vec<usize>,
     prepared: Option<Prepared>,
+    /// By the input that each feeds.
+    kept: BTreeMap<String, Kept>,
 }
 
 impl<D: Device> GpuRunner<D> {
@@ -68,6 +99,7 @@ impl<D: Device> GpuRunner<D> {
             profile: None,
             capacities,
             prepared: None,
+            kept: BTreeMap::new(),
         };
         runner.select_profile(0)?;
         Ok(runner)
@@ -98,7 +130,53 @@ impl<D: Device> GpuRunner<D> {
         self.cuda_graphs
     }
 
-    fn prepare(&mut self, values: &[&Tensor]) -> Result<Prepared> {
+    /// Starts a call. State is copied between buffers and never swapped, so the addresses that a
+    /// CUDA graph has recorded stay right.
+    fn launch(&mut self, feeds: &[Feed]) -> Result<Prepared> {
+        self.device.enter()?;
+        // Taken, so that a failure anywhere in the call makes the next one start afresh.
+        let repeated = self.prepared.take().filter(|last| {
+            feeds
+                .iter()
+                .zip(&last.shapes)
+                .all(|(feed, shape)| feed.shape() == shape)
+        });
+        let prepared = match repeated {
+            // The first enqueue after a change of shape does work that cannot be captured.
+            Some(last @ Prepared { captured: None, .. }) => Prepared {
+                captured: Some(self.capture()),
+                ..last
+            },
+            Some(last) => last,
+            None => self.prepare(feeds)?,
+        };
+        for (slot, shape) in prepared.shapes.iter().enumerate() {
+            let bytes = self.bytes(slot, shape)?;
+            match feeds.get(slot) {
+                Some(Feed::Host(value)) => self.device.upload(slot, value.bytes()),
+                Some(Feed::Device(kept)) => self.device.restore(kept.slot, slot, bytes),
+                // Whatever goes wrong unreported, the last call's audio is gone.
+                None => self.device.clear(slot, bytes),
+            }?;
+        }
+        self.device.launch(prepared.captured == Some(true))?;
+        Ok(prepared)
+    }
+
+    fn download(&mut self, output: usize, prepared: &Prepared) -> Result<Tensor> {
+        let slot = self.engine.inputs.len() + output;
+        let shape = prepared
+            .shapes
+            .get(slot)
+            .context("the engine has no output")?;
+        let (bytes, data_type) = (
+            self.bytes(slot, shape)?,
+            self.engine.outputs[output].data_type,
+        );
+        Tensor::from_bytes(data_type, shape, self.device.download(slot, bytes)?)
+    }
+
+    fn prepare(&mut self, values: &[Feed]) -> Result<Prepared> {
         let number = self
             .profile
             .context("no optimization profile is selected")?;
@@ -169,54 +247,20 @@ impl<D: Device> Runner for GpuRunner<D> {
     }
 
     fn run(&mut self, inputs: &Tensors) -> Result<Vec<Tensor>> {
-        let values: Vec<&Tensor> = self
+        let feeds = self
             .engine
             .inputs
             .iter()
-            .map(|input| input.value_in(inputs))
-            .collect::<Result<_>>()?;
-        self.device.enter()?;
-        // Taken, so that a failure anywhere below makes the next call start afresh.
-        let repeated = self.prepared.take().filter(|last| {
-            values
-                .iter()
-                .zip(&last.shapes)
-                .all(|(value, shape)| value.shape() == shape)
-        });
-        let prepared = match repeated {
-            // The first enqueue after a change of shape does work that cannot be captured.
-            Some(last @ Prepared { captured: None, .. }) => Prepared {
-                captured: Some(self.capture()),
-                ..last
-            },
-            Some(last) => last,
-            None => self.prepare(&values)?,
-        };
-        for (slot, value) in values.iter().enumerate() {
-            self.device.upload(slot, value.bytes())?;
-        }
-        let output_slots = values.len()..prepared.shapes.len();
-        for slot in output_slots.clone() {
-            // Whatever goes wrong unreported, the last call's audio is gone.
-            self.device
-                .clear(slot, self.bytes(slot, &prepared.shapes[slot])?)?;
-        }
-        self.device.launch(prepared.captured == Some(true))?;
-        let mut outputs = Vec::new();
-        for slot in output_slots {
-            let (shape, data_type) = (
-                &prepared.shapes[slot],
-                self.engine.outputs[outputs.len()].data_type,
-            );
-            let bytes = self.bytes(slot, shape)?;
-            outputs.push(Tensor::from_bytes(
-                data_type,
-                shape,
-                self.device.download(slot, bytes)?,
-            )?);
-        }
+            .map(|input| input.value_in(inputs).map(Feed::Host));
+        let prepared = self.launch(&feeds.collect::<Result<Vec<_>>>()?)?;
+        let outputs = (0..self.engine.outputs.len()).map(|output| self.download(output, &prepared));
+        let outputs = outputs.collect::<Result<_>>()?;
         self.prepared = Some(prepared);
         Ok(outputs)
+    }
+
+    fn state_keeper(&mut self) -> Option<&mut dyn StateKeeper> {
+        Some(self)
     }
 
     fn last_duration(&self) -> Result<Duration> {
@@ -233,5 +277,58 @@ impl<D: Device> Runner for GpuRunner<D> {
         // forbids.
         self.cuda_graphs = false;
         self.device.kernel_times()
+    }
+}
+
+impl<D: Device> StateKeeper for GpuRunner<D> {
+    fn step(&mut self, inputs: &Tensors) -> Result<Tensor> {
+        let feed = |input: &Binding| match self.kept.get(&input.name) {
+            Some(kept) if !inputs.contains_key(&input.name) => Ok(Feed::Device(kept.clone())),
+            _ => input.value_in(inputs).map(Feed::Host),
+        };
+        let feeds: Vec<Feed> = self.engine.inputs.iter().map(feed).collect::<Result<_>>()?;
+        let prepared = self.launch(&feeds)?;
+        let audio = self.download(0, &prepared)?;
+
+        // A failure below would leave some state old and some new, so it ends the stream.
+        self.kept.clear();
+        let mut kept = BTreeMap::new();
+        for input in &self.engine.inputs {
+            let feeds_it = |output: &Binding| output.name == state_output_for(&input.name);
+            let Some(output) = self.engine.outputs.iter().position(feeds_it) else {
+                continue;
+            };
+            ensure!(
+                self.engine.outputs[output].data_type == input.data_type,
+                "the state {:?} leaves the engine in another type than it enters in",
+                input.name
+            );
+            let slot = feeds.len() + output;
+            let shape = prepared.shapes[slot].clone();
+            self.device.keep(slot, self.bytes(slot, &shape)?)?;
+            kept.insert(input.name.clone(), Kept { slot, shape });
+        }
+        (self.kept, self.prepared) = (kept, Some(prepared));
+        Ok(audio)
+    }
+
+    fn kept_shapes(&self) -> Shapes {
+        let sizes = |kept: &Kept| kept.shape.iter().map(|&size| size as u64).collect();
+        Shapes(
+            self.kept
+                .iter()
+                .map(|(name, kept)| (name.clone(), sizes(kept)))
+                .collect(),
+        )
+    }
+
+    fn fetch(&mut self, input: &str) -> Result<Tensor> {
+        let Kept { slot, shape } = self.kept.get(input).context("no such state is kept")?;
+        let data_type = self.engine.outputs[slot - self.engine.inputs.len()].data_type;
+        self.device.enter()?;
+        let bytes = self
+            .device
+            .download_kept(*slot, self.bytes(*slot, shape)?)?;
+        Tensor::from_bytes(data_type, shape, &bytes)
     }
 }

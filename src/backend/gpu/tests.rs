@@ -87,6 +87,18 @@ impl Device for Recorder {
             .map(|()| self.buffers[slot][..bytes].fill(0))
     }
 
+    fn keep(&mut self, _: usize, _: usize) -> Result<()> {
+        unreachable!("the doubler has no state")
+    }
+
+    fn restore(&mut self, _: usize, _: usize, _: usize) -> Result<()> {
+        unreachable!("the doubler has no state")
+    }
+
+    fn download_kept(&mut self, _: usize, _: usize) -> Result<Vec<u8>> {
+        unreachable!("the doubler has no state")
+    }
+
     fn capture(&mut self) -> Result<()> {
         self.note("capture".into())
             .map(|()| self.captured = Some(self.shape.clone()))

@@ -1,6 +1,6 @@
 use super::{grafted, noclip};
 use crate::audio::distance::Distance;
-use crate::audio::quantise::Rounding;
+use crate::audio::quantise::{OutputForm, Rounding};
 use crate::limiter::host::Limiter;
 use crate::limiter::{LimiterParams, reference};
 use crate::onnx::{Attribute, DataType, Model, Node, Patch, TensorProto, Types};
@@ -133,8 +133,11 @@ fn every_tail_form_comes_out_float32_bounded_and_exact() {
                     ..Options::default()
                 },
             );
-            let wanted =
-                Limiter::new(&params, 2).limit(&raw, |sample| i32::from(rounding.quantise(sample)));
+            let output = OutputForm {
+                rounding,
+                ..OutputForm::default()
+            };
+            let wanted = Limiter::new(&params, 2).limit(&raw, |sample| output.emit(sample) as i32);
             assert_eq!(
                 run(&limited, [("x", input.clone())]).into_pcm().unwrap(),
                 wanted,

@@ -1,4 +1,5 @@
 mod coverage;
+mod modes;
 mod mutants;
 mod mutation;
 mod parts;
@@ -7,6 +8,7 @@ mod profiles;
 
 use super::{Material, Pair, Selection, Subject, Verifier};
 use crate::artifacts::Codec;
+use crate::audio::SampleFormat;
 use crate::backend::Runnable;
 use crate::backend::native::Native;
 use crate::onnx::{Attribute, DataType, Model, Patch, TensorProto, ValueInfo};
@@ -79,8 +81,26 @@ fn subject_of([limited, noclip]: [Model; 2]) -> Subject {
     }
 }
 
+/// A limiter as the command line would spell it.
+fn mode(ceiling: &str, streaming: bool, format: SampleFormat) -> graft::Options {
+    graft::Options {
+        params: params(ceiling, 44_100).with_streaming(streaming),
+        format,
+        ..graft::Options::default()
+    }
+}
+
+fn verified_as(twins: [Model; 2], options: &graft::Options) -> Result<Run> {
+    let subject = Subject {
+        params: options.params,
+        output: options.output_form(),
+        ..subject_of(twins)
+    };
+    verified_with(&subject, &Selection::default())
+}
+
 fn verified_with(subject: &Subject, selection: &Selection) -> Result<Run> {
-    let material = Material::load(selection, &subject.codec, subject.params.sample_rate())?;
+    let material = Material::load(selection, &subject.codec, &subject.params)?;
     let excerpts = tempfile::tempdir()?;
     Verifier {
         backend: &cpu(),

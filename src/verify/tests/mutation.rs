@@ -9,7 +9,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use wildmatch::WildMatch;
 
-const SAMPLE: usize = 12;
+const SAMPLE: usize = 8;
 
 /// A form of the graft, patterns of its mutants' names, and why those compute what it does.
 const EQUIVALENT: &[(&str, &[&str], &str)] = &[
@@ -84,6 +84,7 @@ const EQUIVALENT: &[(&str, &[&str], &str)] = &[
 
 struct Form {
     name: &'static str,
+    options: graft::Options,
     twins: [Model; 2],
     mutants: Vec<Mutant>,
 }
@@ -101,21 +102,41 @@ fn forms() -> Vec<Form> {
         vec![binding("latent", DataType::F32, &[-1, 4, -1])],
         |patch| upsampled(patch, "latent", HOP),
     );
+    let ceiling_input = graft::Options {
+        ceiling_input: true,
+        ..Default::default()
+    };
+    // The last three add only their own nodes. Float output shows the least change to a peak.
     let options = [
-        ("fixed", graft::Options::default()),
+        ("fixed", graft::Options::default(), "*"),
+        ("ceiling-input", ceiling_input, "*"),
         (
-            "ceiling-input",
-            graft::Options {
-                ceiling_input: true,
-                ..Default::default()
-            },
+            "true-peak",
+            mode("-1dBTP", false, SampleFormat::F32),
+            "lim/between/*",
+        ),
+        (
+            "streaming",
+            mode("-1dBTP", true, SampleFormat::S16),
+            "lim/stream/*",
+        ),
+        (
+            "s24",
+            mode("4", false, SampleFormat::S24),
+            "lim/Clip:*|lim/Round:*|lim/Mul_8:*",
         ),
     ];
-    let form = |(name, options)| {
-        let twins = twins(&source, options);
-        let mutants = mutants::all(&twins[0], &Record::find(&twins[0].graph).unwrap().splice);
+    let form = |(name, options, wanted): (_, graft::Options, &str)| {
+        let twins = twins(&source, options.clone());
+        let mut mutants = mutants::all(&twins[0], &Record::find(&twins[0].graph).unwrap().splice);
+        mutants.retain(|mutant| {
+            wanted
+                .split('|')
+                .any(|pattern| WildMatch::new(pattern).matches(&mutant.name))
+        });
         Form {
             name,
+            options,
             twins,
             mutants,
         }
@@ -125,14 +146,14 @@ fn forms() -> Vec<Form> {
 
 impl Form {
     fn fate(&self, mutant: &Mutant) -> Fate {
-        let subject = subject_of([mutant.applied_to(&self.twins[0]), self.twins[1].clone()]);
+        let twins = [mutant.applied_to(&self.twins[0]), self.twins[1].clone()];
         let is_listed = EQUIVALENT.iter().any(|(form, patterns, _)| {
             WildMatch::new(form).matches(self.name)
                 && patterns
                     .iter()
                     .any(|pattern| WildMatch::new(pattern).matches(&mutant.name))
         });
-        match verified_with(&subject, &Selection::default()) {
+        match verified_as(twins, &self.options) {
             Err(_) => Fate::CouldNotRun,
             Ok(run) if !run.passed() => Fate::FailedACheck,
             Ok(_) if is_listed => Fate::Equivalent,
@@ -143,7 +164,7 @@ impl Form {
     /// Returns the survivors.
     fn judge(&self) -> Vec<String> {
         // Otherwise every mutant would fail for a reason of its own.
-        assert_passes(&verified(self.twins.clone()));
+        assert_passes(&verified_as(self.twins.clone(), &self.options).unwrap());
         let fates: Vec<Fate> = self
             .mutants
             .iter()

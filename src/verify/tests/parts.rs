@@ -1,25 +1,28 @@
 use crate::artifacts::Codec;
-use crate::audio::quantise::{self, Rounding};
+use crate::audio::quantise::{self, OutputForm};
 use crate::limiter::LimiterParams;
 use crate::limiter::host::Limiter;
 use crate::testing::*;
-use crate::verify::exactness::{Expectation, Observed, Tally};
+use crate::verify::differences::Observed;
+use crate::verify::exactness::Tally;
+use crate::verify::expectation::Expectation;
 use crate::verify::{Route, quantiser, signals, suite};
+
+fn usual(bit_exact: bool) -> Expectation {
+    Expectation {
+        params: LimiterParams::default(),
+        output: OutputForm::default(),
+        bit_exact,
+    }
+}
 
 fn failures(bit_exact: bool, spoil: impl Fn(&mut [i32])) -> Vec<String> {
     let (params, raw) = (LimiterParams::default(), crate::audio::gaussian(20_000, 1));
     let mut pcm =
         Limiter::new(&params, 2).limit(&raw, |sample| i32::from(quantise::nearest(sample)));
     spoil(&mut pcm);
-    let mut tally = Tally::new(
-        Route::Codec,
-        Some(1),
-        Expectation {
-            params,
-            rounding: Rounding::Nearest,
-            bit_exact,
-        },
-    );
+    let pcm: Vec<f32> = pcm.into_iter().map(|steps| steps as f32).collect();
+    let mut tally = Tally::new(Route::Codec, Some(1), usual(bit_exact));
     tally.add(&Observed {
         case: "case",
         first_frame: 44_100,
@@ -117,7 +120,7 @@ fn the_signals_are_what_their_names_say() {
 
 #[test]
 fn the_quantiser_study_agrees_with_theory() {
-    let studies = quantiser::study(None, &LimiterParams::default()).unwrap();
+    let studies = quantiser::study(None, &usual(true)).unwrap();
     assert_eq!(studies.len(), 3);
     for (study, level) in studies
         .iter()

@@ -151,7 +151,7 @@ fn verified(fault: Fault, profile: Option<usize>) -> (Run, Vec<(BuildOptions, us
             ..Selection::default()
         },
         &codec,
-        44_100,
+        &Default::default(),
     )
     .unwrap();
     let (backend, excerpts) = (

@@ -3,6 +3,9 @@
 //! There is no Resize, which drifts from sample 2^23 on, and no Conv, which TensorRT may run in
 //! TF32.
 
+mod between;
+pub mod stream;
+
 use crate::limiter::taps::{ramp, smoothing_taps};
 use crate::limiter::{BLOCK, Ceiling, LimiterParams};
 use crate::onnx::{Attribute, Patch, TensorProto};
@@ -10,6 +13,15 @@ use serde::{Deserialize, Serialize};
 
 /// The name of the optional run-time ceiling, a float32 scalar.
 pub const CEILING_INPUT: &str = "limiter_ceiling";
+
+/// The input that a streaming limiter's state arrives in, and the output that it leaves in.
+pub const STATE_INPUT: &str = "limiter_state";
+pub const STATE_OUTPUT: &str = "next_limiter_state";
+
+/// Whether an input or output is the limiter's, and not the decoder's own.
+pub fn is_binding(name: &str) -> bool {
+    [CEILING_INPUT, STATE_INPUT, STATE_OUTPUT].contains(&name)
+}
 
 /// Where time is in an audio tensor. From rank 3 on, axis 0 is a batch of independent signals;
 /// all other axes are linked channels.
@@ -46,28 +58,10 @@ pub fn emit(
     params: &LimiterParams,
     run_time_ceiling: bool,
 ) -> String {
-    let ceiling = if run_time_ceiling {
-        CEILING_INPUT.into()
-    } else {
-        patch.scalar("ceiling", params.ceiling.linear())
-    };
-    let one = patch.scalar("one", 1.0);
+    let mut stages = Stages::new(patch, params, run_time_ceiling);
+    let levels = stages.levels(audio, layout);
+    let mut gains = stages.gains(&levels);
     let channel_axes = layout.channel_axes();
-    let mut stages = Stages {
-        patch,
-        one,
-        reach: params.reach() as i64,
-    };
-
-    let (peaks, frames) = stages.block_peaks(audio, layout, &channel_axes);
-    let needed = stages.needed_gains(
-        &peaks,
-        &ceiling,
-        run_time_ceiling || params.ceiling.is_off(),
-    );
-    let floors = stages.floors(&needed);
-    let smooth = stages.smooth(&floors);
-    let mut gains = stages.interpolate(&smooth, &frames);
     if !layout.has_batch() {
         gains = patch.op_ints("Reshape", &gains, &[&[-1]]);
     }
@@ -77,30 +71,61 @@ pub fn emit(
     patch.op("Mul", &[audio, &gains])
 }
 
-/// Between the first stage and the last, tensors are `[batch, blocks]`.
 struct Stages<'a> {
     patch: &'a mut Patch,
+    ceiling: String,
     one: String,
     reach: i64,
+    is_true_peak: bool,
+    may_be_off: bool,
 }
 
-impl Stages<'_> {
-    /// Also returns the number of frames, as a tensor of one element.
-    fn block_peaks(
-        &mut self,
-        audio: &str,
-        layout: Layout,
-        channel_axes: &[i64],
-    ) -> (String, String) {
-        let patch = &mut *self.patch;
+impl<'a> Stages<'a> {
+    fn new(patch: &'a mut Patch, params: &LimiterParams, run_time_ceiling: bool) -> Self {
+        let ceiling = if run_time_ceiling {
+            CEILING_INPUT.into()
+        } else {
+            patch.scalar("ceiling", params.ceiling.linear())
+        };
+        Self {
+            ceiling,
+            one: patch.scalar("one", 1.0),
+            patch,
+            reach: params.reach() as i64,
+            is_true_peak: params.ceiling.is_true_peak(),
+            may_be_off: run_time_ceiling || params.ceiling.is_off(),
+        }
+    }
+
+    /// Each frame's largest magnitude over its channels, as `[batch, frames]`.
+    fn levels(&mut self, audio: &str, layout: Layout) -> String {
+        let (patch, channel_axes) = (&mut *self.patch, layout.channel_axes());
         let mut level = patch.op("Abs", &[audio]);
+        if self.is_true_peak {
+            level = between::raise(patch, &level, audio, layout);
+        }
         if !channel_axes.is_empty() {
-            level = patch.reduce("ReduceMax", &level, channel_axes, false);
+            level = patch.reduce("ReduceMax", &level, &channel_axes, false);
         }
         if !layout.has_batch() {
             level = patch.op_ints("Reshape", &level, &[&[1, -1]]);
         }
-        let shape = patch.op("Shape", &[&level]);
+        level
+    }
+
+    /// Each frame's gain, in the shape of `levels`. On the way, tensors are `[batch, blocks]`.
+    fn gains(&mut self, levels: &str) -> String {
+        let (peaks, frames) = self.block_peaks(levels);
+        let needed = self.needed_gains(&peaks);
+        let floors = self.floors(&needed);
+        let smooth = self.smooth(&floors);
+        self.interpolate(&smooth, &frames)
+    }
+
+    /// Also returns the number of frames, as a tensor of one element.
+    fn block_peaks(&mut self, levels: &str) -> (String, String) {
+        let patch = &mut *self.patch;
+        let shape = patch.op("Shape", &[levels]);
         let frames = patch.slice(&shape, 0, 1, 2);
 
         // Zeros fill a ragged last block without changing its peak.
@@ -108,17 +133,17 @@ impl Stages<'_> {
         let missing = patch.op("Sub", &[&padded_frames, &frames]);
         let zeros = patch.ints(&[0, 0, 0]);
         let pads = patch.concat(&[&zeros, &missing], 0);
-        let padded = patch.op("Pad", &[&level, &pads]);
+        let padded = patch.op("Pad", &[levels, &pads]);
 
         let by_block = patch.op_ints("Reshape", &padded, &[&[0, -1, BLOCK as i64]]);
         (patch.reduce("ReduceMax", &by_block, &[2], false), frames)
     }
 
     /// A quiet block gets a literal 1: a GPU's approximate division need not give that for `x / x`.
-    fn needed_gains(&mut self, peaks: &str, ceiling: &str, may_be_off: bool) -> String {
-        let patch = &mut *self.patch;
+    fn needed_gains(&mut self, peaks: &str) -> String {
+        let (patch, ceiling) = (&mut *self.patch, self.ceiling.as_str());
         let mut threshold = ceiling.to_owned();
-        if may_be_off {
+        if self.may_be_off {
             let (bypass_above, never) = (
                 patch.scalar("bypass_above", Ceiling::BYPASS_ABOVE),
                 patch.scalar("never", f32::MAX),
@@ -155,16 +180,7 @@ impl Stages<'_> {
             terms.push((self.patch.op("Add", &[&left, &right]), tap));
         }
         terms.push((floors.to_owned(), centre_tap));
-        let mut sum = String::new();
-        for (term, tap) in terms {
-            let tap = self.patch.scalar("tap", tap);
-            let weighted = self.patch.op("Mul", &[&term, &tap]);
-            sum = if sum.is_empty() {
-                weighted
-            } else {
-                self.patch.op("Add", &[&sum, &weighted])
-            };
-        }
+        let sum = weighted_sum(self.patch, terms);
         // A ramp never leaves the range of its ends, so bounding them bounds every sample's gain.
         self.patch.op("Min", &[&sum, &self.one])
     }
@@ -207,4 +223,19 @@ impl Stages<'_> {
             },
         )
     }
+}
+
+/// Added up in the order given, as the host does.
+fn weighted_sum(patch: &mut Patch, terms: impl IntoIterator<Item = (String, f32)>) -> String {
+    let mut sum = String::new();
+    for (term, tap) in terms {
+        let tap = patch.scalar("tap", tap);
+        let weighted = patch.op("Mul", &[&term, &tap]);
+        sum = if sum.is_empty() {
+            weighted
+        } else {
+            patch.op("Add", &[&sum, &weighted])
+        };
+    }
+    sum
 }

@@ -1,3 +1,6 @@
+mod streaming;
+mod true_peak;
+
 use super::host::Limiter;
 use super::*;
 use crate::audio::distance::Distance;
@@ -44,12 +47,17 @@ fn same_bits(a: &[f32], b: &[f32]) -> bool {
 
 #[test]
 fn all_three_forms_match_the_golden_vectors() {
-    let (golden, params) = (arrays("limiter/golden.npz"), LimiterParams::default());
+    assert_golden("limiter/golden.npz", 6, LimiterParams::default());
+    assert_golden("limiter/golden-true-peak.npz", 8, params("-1dBTP", 44_100));
+}
+
+fn assert_golden(file: &str, count: usize, params: LimiterParams) {
+    let golden = arrays(file);
     let cases: Vec<&str> = golden
         .keys()
         .filter_map(|name| name.strip_suffix("_in"))
         .collect();
-    assert_eq!(cases.len(), 6);
+    assert_eq!(cases.len(), count);
     for case in cases {
         let (input, wanted) = (
             &golden[&format!("{case}_in")],
@@ -78,8 +86,10 @@ fn all_three_forms_match_the_golden_vectors() {
 
 #[test]
 fn the_graph_is_bit_identical_to_the_host_at_every_rate_and_ragged_length() {
-    for (rate, channels) in [(8_000, 1), (22_050, 1), (44_100, 2), (96_000, 3)] {
-        let params = LimiterParams::new(Ceiling::DEFAULT, rate).unwrap();
+    let formats = [(8_000, 1), (22_050, 1), (44_100, 2), (96_000, 3)];
+    let modes = ["0.977", "-1dBTP"].map(|ceiling| formats.map(|format| (ceiling, format)));
+    for (ceiling, (rate, channels)) in modes.concat() {
+        let params = params(ceiling, rate);
         let mut runner = open(&graph(&params, false));
         for frames in (1..=130).chain([575, 576, 577, 4096, 3 * 4096, 70_001]) {
             let audio: Vec<f32> = gaussian(frames * channels, frames as u64)
@@ -108,7 +118,7 @@ fn there_is_no_drift_over_380_seconds() {
 
 #[test]
 fn the_graph_has_no_resize_no_conv_and_no_other_float_type() {
-    let graph = graph(&LimiterParams::default(), true).graph;
+    let graph = graph(&params("-1dBTP", 44_100), true).graph;
     assert!(
         !graph
             .node
@@ -187,8 +197,9 @@ proptest! {
     #[test]
     fn the_host_follows_the_reference_and_keeps_the_ceiling(
         frames in 1usize..40_000, channels in 1usize..5, level in -20.0..80.0f64, ceiling in 0.01..1.0f32, rate in 8_000u32..200_000, seed: u64,
+        true_peak: bool,
     ) {
-        let params = LimiterParams::new(ceiling.try_into().unwrap(), rate).unwrap();
+        let params = LimiterParams::new(Ceiling::new(ceiling, true_peak).unwrap(), rate).unwrap();
         let gain = crate::audio::from_decibels(level) as f32;
         let audio: Vec<f32> = gaussian(frames * channels, seed).iter().map(|sample| gain * sample.powi(5) / 100.0).collect();
         let limited = host(&params, &audio, channels);
@@ -197,8 +208,8 @@ proptest! {
     }
 
     #[test]
-    fn a_stream_in_any_pieces_equals_the_whole(frames in 1usize..9000, piece in 1usize..3000, rate in 8_000u32..200_000, seed: u64) {
-        let (params, audio) = (LimiterParams::new(Ceiling::DEFAULT, rate).unwrap(), gaussian(2 * frames, seed));
+    fn a_stream_in_any_pieces_equals_the_whole(frames in 1usize..9000, piece in 1usize..3000, rate in 8_000u32..200_000, seed: u64, true_peak: bool) {
+        let (params, audio) = (params(if true_peak { "-1dBTP" } else { "0.977" }, rate), gaussian(2 * frames, seed));
         let (mut stream, mut limited, mut gains, mut out) = (stream::Stream::new(&params, 2), Vec::new(), Vec::new(), Vec::new());
         for piece in audio.chunks(2 * piece).map(Some).chain([None]) {
             let part = if let Some(piece) = piece { stream.process(piece) } else { stream.flush() };

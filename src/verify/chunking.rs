@@ -1,0 +1,155 @@
+//! A streaming limiter, fed uneven chunks, must emit what one call on the joined signal does.
+
+use super::cases::Call;
+use super::diagnosis;
+use super::differences::Observed;
+use super::exactness::{Tally, check_id};
+use super::job::Job;
+use super::raw::RawAudio;
+use super::suite::Route;
+use crate::audio::gaussian;
+use crate::codec::{Decoder, Lane, Window};
+use crate::limiter::{BLOCK, LimiterParams};
+use crate::passes::limiter;
+use crate::report::Check;
+use anyhow::{Context, Result};
+
+const CASE: &str = "derived/chunks";
+/// In latents. A length that the decoder does not take gives way to that of a call that has run.
+const CODEC_CHUNKS: [usize; 6] = [1, 3, 2, 1, 5, 2];
+const MOST_CODEC_CHUNKS: usize = 256;
+
+/// What the noclip decoder made of a run of calls, with its own state carried.
+pub struct RawStream {
+    calls: Vec<Call>,
+    channels: usize,
+    audio: Vec<f32>,
+}
+
+/// In frames: whole blocks from one up, then lengths that end at every place in a block, and then
+/// more than the state holds.
+pub fn tail_chunks(params: &LimiterParams) -> Vec<usize> {
+    let blocks = [1, 1, 2, 1, 3, 7, 1].map(|blocks| blocks * BLOCK);
+    let ragged = (0..BLOCK).map(|step| 1 + step % 3 * BLOCK);
+    let long = [5 * params.latency() + 17, BLOCK - 1, 2, params.latency()];
+    blocks.into_iter().chain(ragged).chain(long).collect()
+}
+
+/// Noise whose level changes with every block, so that the gain never rests.
+pub fn tail_signal(params: &LimiterParams, frames: usize, channels: usize) -> Vec<f32> {
+    let (swings, ceiling) = (
+        gaussian(frames.div_ceil(BLOCK), 2),
+        params.ceiling.linear().min(1.0),
+    );
+    let level = |at: usize| 0.3 * ceiling * swings[at / channels / BLOCK].exp();
+    let noise = gaussian(frames * channels, 1).into_iter().enumerate();
+    noise.map(|(at, sample)| sample * level(at)).collect()
+}
+
+/// `emitted` is every chunk's output and what flushing gave, so it starts with the delay.
+pub fn check(
+    job: &Job,
+    (route, lane): (Route, Lane),
+    channels: usize,
+    raw: &[f32],
+    emitted: &[f32],
+) -> Check {
+    let id = check_id(route.name(), "chunking", lane);
+    let delayed = [&vec![0.0; job.subject.params.latency() * channels], raw].concat();
+    if delayed.len() != emitted.len() {
+        return Check::none(id, delayed.len().abs_diff(emitted.len()), "samples differ")
+            .on_failure(|| "the calls do not give as many frames as they took".into());
+    }
+    let mut tally = Tally::new(route, lane, job.expectation);
+    let observed = Observed {
+        case: CASE,
+        first_frame: 0,
+        channels,
+        raw: &delayed,
+        pcm: emitted,
+    };
+    if tally.add(&observed).is_none() {
+        return Check::skipped(id, "there was no finite raw audio to compare");
+    }
+    let wrong = tally.worst_differences();
+    let mut check = Check::none(id, wrong.map_or(0, |wrong| wrong.count as usize), "samples differ").on_failure(|| {
+        format!(
+            "the chunks, joined, are not one call's output delayed by {}; {:?} must reach the next call as {:?}",
+            job.subject.params.delay(),
+            limiter::STATE_OUTPUT,
+            limiter::STATE_INPUT
+        )
+    });
+    check.mismatch = wrong.and_then(|wrong| diagnosis::mismatch(job, &check.id, wrong));
+    check
+}
+
+/// Streams a typical case of the lane through the noclip decoder.
+pub fn record(job: &Job, noclip: &mut Decoder, raw: &RawAudio, lane: Lane) -> Result<RawStream> {
+    let typical = raw.typical_among(job.subject.params.ceiling, |recorded| {
+        recorded.call.lane == lane && recorded.shape[0] == 1
+    });
+    let typical = typical.context("no call with one signal has run")?;
+    let (channels, whole) = (typical.shape[2], &typical.call.window.span);
+    let (mut calls, mut audio, mut start) = (Vec::new(), Vec::new(), whole.start);
+    noclip.reset();
+    for wanted in CODEC_CHUNKS.into_iter().cycle().take(MOST_CODEC_CHUNKS) {
+        let mut call = typical.call.clone();
+        if call.case.latent().is_some() && wanted <= whole.len() && noclip.takes(wanted, lane)? {
+            start = if start + wanted < whole.end {
+                start
+            } else {
+                whole.start
+            };
+            call.window = Window {
+                span: start..start + wanted,
+                keep: start..start + wanted,
+            };
+            start += wanted;
+        }
+        match noclip.push(call.inputs()?, lane) {
+            Ok(piece) => audio.extend(piece.audio.into_f32()?),
+            // Without profiles, only a call shows what a decoder takes.
+            Err(_) if !call.is_same(&typical.call) => {
+                call = typical.call.clone();
+                audio.extend(noclip.push(call.inputs()?, lane)?.audio.into_f32()?);
+            }
+            Err(error) => return Err(error),
+        }
+        calls.push(call);
+        if calls.len() >= CODEC_CHUNKS.len()
+            && audio.len() >= 4 * job.subject.params.latency() * channels
+        {
+            break;
+        }
+    }
+    Ok(RawStream {
+        calls,
+        channels,
+        audio,
+    })
+}
+
+/// The same calls through the limited decoder, as `decode --chunk` makes them.
+pub fn of_codec(job: &Job, limited: &mut Decoder, lane: Lane, raw: &RawStream) -> Result<Check> {
+    let (format, mut emitted) = (job.subject.output.format, Vec::new());
+    limited.reset();
+    for call in &raw.calls {
+        emitted.extend(
+            limited
+                .push(call.decoder_inputs()?, lane)?
+                .audio
+                .into_emitted(format)?,
+        );
+    }
+    if let Some(rest) = limited.flush()? {
+        emitted.extend(rest.audio.into_emitted(format)?);
+    }
+    Ok(check(
+        job,
+        (Route::Codec, lane),
+        raw.channels,
+        &raw.audio,
+        &emitted,
+    ))
+}

@@ -1,0 +1,88 @@
+//! The samples that are further from an expectation than it allows.
+
+use super::expectation::Expectation;
+use crate::report::Sample;
+
+const EXCERPT_SECONDS: f64 = 0.25;
+
+/// One signal of one call, interleaved.
+pub struct Observed<'a> {
+    pub case: &'a str,
+    /// Where the call starts in its case.
+    pub first_frame: usize,
+    pub channels: usize,
+    pub raw: &'a [f32],
+    /// As it was emitted, and lined up with `raw`.
+    pub pcm: &'a [f32],
+}
+
+pub struct Excerpt {
+    pub channels: usize,
+    pub raw: Vec<f32>,
+    pub expected: Vec<f32>,
+    pub actual: Vec<f32>,
+}
+
+#[derive(Default)]
+pub struct Differences {
+    pub count: u64,
+    /// In LSBs, over all samples, allowed or not.
+    pub largest: f64,
+    pub first: Option<Sample>,
+    pub worst: Option<(Sample, Excerpt)>,
+}
+
+impl Differences {
+    /// `allowed` is in LSBs.
+    pub fn add(
+        &mut self,
+        call: &Observed,
+        expectation: &Expectation,
+        allowed: f64,
+        expected: impl Fn(usize) -> f32,
+    ) {
+        let (rate, lsb) = (
+            f64::from(expectation.params.sample_rate()),
+            expectation.lsb(),
+        );
+        let sample = |at: usize| {
+            let frame = (call.first_frame + at / call.channels) as u64;
+            Sample {
+                case: call.case.into(),
+                frame,
+                seconds: frame as f64 / rate,
+                channel: at % call.channels,
+                expected: expected(at),
+                actual: call.pcm[at],
+            }
+        };
+        let mut worst = None;
+        for at in (0..call.pcm.len()).filter(|&at| call.pcm[at] != expected(at)) {
+            // A NaN is as far off as anything can be.
+            let distance = (f64::from(call.pcm[at]) - f64::from(expected(at))).abs() / lsb;
+            let distance = distance.min(f32::MAX.into());
+            if distance > allowed {
+                self.count += 1;
+                self.first.get_or_insert_with(|| sample(at));
+                worst = if distance > self.largest {
+                    Some(at)
+                } else {
+                    worst
+                };
+            }
+            self.largest = self.largest.max(distance);
+        }
+        if let Some(at) = worst {
+            let frame_start = at - at % call.channels;
+            let reach = (EXCERPT_SECONDS * rate) as usize * call.channels;
+            let around = frame_start.saturating_sub(reach)..call.pcm.len().min(frame_start + reach);
+            let excerpt = Excerpt {
+                channels: call.channels,
+                raw: call.raw[around.clone()].into(),
+                actual: call.pcm[around.clone()].into(),
+                expected: around.map(&expected).collect(),
+            };
+            self.worst = Some((sample(at), excerpt));
+        }
+    }
+}
