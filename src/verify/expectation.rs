@@ -85,17 +85,31 @@ impl Expectation {
     }
 
     /// A stream is limited with silence before and after it.
-    pub fn of(&self, raw: &[f32], channels: usize) -> Expected {
-        let (params, output, latency) = (&self.params, self.output, self.params.latency());
-        let silence = vec![0.0; latency * channels];
-        let signal = match params.streaming {
+    fn between_silences<'r>(&self, raw: &'r [f32], channels: usize) -> Cow<'r, [f32]> {
+        let silence = vec![0.0; self.params.latency() * channels];
+        match self.params.streaming {
             true => Cow::Owned([&silence, raw, &silence].concat()),
             false => Cow::Borrowed(raw),
-        };
+        }
+    }
+
+    /// What the float32 limiter hands to the quantiser.
+    pub fn before_the_quantiser(&self, raw: &[f32], channels: usize) -> Vec<f32> {
+        let signal = self.between_silences(raw, channels);
+        let limited = Limiter::new(&self.params, channels).limit(&signal, |sample| sample);
+        trimmed(limited, self.params.latency() * channels)
+    }
+
+    pub fn of(&self, raw: &[f32], channels: usize) -> Expected {
+        let (params, output, latency) = (&self.params, self.output, self.params.latency());
+        let signal = self.between_silences(raw, channels);
         let host = Limiter::new(params, channels).limit(&signal, |sample| output.emit(sample));
         Expected {
-            host: trimmed(host, silence.len()),
-            exact: trimmed(reference::limit(params, &signal, channels), silence.len()),
+            host: trimmed(host, latency * channels),
+            exact: trimmed(
+                reference::limit(params, &signal, channels),
+                latency * channels,
+            ),
             quiet: trimmed(quiet_blocks(params, &signal, channels), latency / BLOCK),
         }
     }

@@ -126,15 +126,15 @@ fn compare(
         .chunks(frames * channels)
         .zip(pcm.chunks(frames * channels))
     {
-        let exact = tally.add(&Observed {
+        let observed = Observed {
             case: &call.case.name,
             first_frame,
             channels,
             raw,
             pcm,
-        });
-        if let Some((errors, exact)) = errors.as_mut().zip(exact) {
-            errors.add(raw, pcm, &exact)?;
+        };
+        if let Some((errors, exact)) = errors.as_mut().zip(tally.add(&observed)) {
+            errors.add(&observed, exact)?;
         }
     }
     let window = &call.window;

@@ -1,11 +1,12 @@
 //! Measures truncation, rounding and dither, from what the tail's two forms emit where they can
 //! run.
 
+use super::differences::Observed;
 use super::expectation::Expectation;
 use super::tail::Tail;
 use crate::audio::distance::Distance;
-use crate::audio::finite;
 use crate::audio::quantise::{OutputForm, Rounding, Tpdf};
+use crate::audio::{SampleFormat, finite};
 use crate::audio::{from_decibels, power_to_decibels, spectrum};
 use crate::report::{Bound, Check, QuantiserError, Quantisers, Study, StudyLevel};
 use anyhow::Result;
@@ -44,27 +45,37 @@ pub struct Errors {
     pub forms: Option<Forms>,
     /// In what the limited decoder itself emits.
     emitted: Distance,
-    output: OutputForm,
+    expectation: Expectation,
 }
 
 impl Errors {
-    pub fn new(forms: Option<Forms>, output: OutputForm) -> Self {
+    pub fn new(forms: Option<Forms>, expectation: Expectation) -> Self {
         Self {
             forms,
-            output,
+            expectation,
             emitted: Distance::default(),
         }
     }
 
-    /// `pcm` is what the decoder made of `raw`, and `exact` what the reference does.
-    pub fn add(&mut self, raw: &[f32], pcm: &[f32], exact: &[f64]) -> Result<()> {
-        let output = self.output;
-        let steps = || exact.iter().map(|&sample| output.unrounded(sample));
-        self.emitted.add(steps(), pcm.iter().copied());
-        if let Some(Forms { tails, errors }) = &mut self.forms {
-            for (tail, error) in tails.iter_mut().zip(errors) {
-                error.add(steps(), tail.run_in_any_profile(raw)?.unwrap_or_default());
-            }
+    /// `exact` is what the reference makes of the call's raw audio.
+    pub fn add(&mut self, call: &Observed, mut exact: Vec<f64>) -> Result<()> {
+        let output = self.expectation.output;
+        let steps = |sample: &f64| output.unrounded(*sample);
+        self.emitted
+            .add(exact.iter().map(steps), call.pcm.iter().copied());
+        let Some(Forms { tails, errors }) = &mut self.forms else {
+            return Ok(());
+        };
+        // At 24 bits the float32 gain is off by as much as a step, which is no quantiser's doing.
+        if output.format == SampleFormat::S24 {
+            let limited = self
+                .expectation
+                .before_the_quantiser(call.raw, call.channels);
+            exact = limited.into_iter().map(f64::from).collect();
+        }
+        for (tail, error) in tails.iter_mut().zip(errors) {
+            let emitted = tail.run_in_any_profile(call.raw)?.unwrap_or_default();
+            error.add(exact.iter().map(steps), emitted);
         }
         Ok(())
     }

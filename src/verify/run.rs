@@ -207,7 +207,7 @@ fn check_decoders(
         .filter(|cut| !is_float && cut::with_rounding(&cut.tail, Rounding::Nearest).is_ok());
     let forms = rounds
         .map(|cut| Forms::open(|rounding| open_tail(cut::with_rounding(&cut.tail, rounding)?)));
-    let mut errors = Errors::new(forms.transpose()?, job.subject.output);
+    let mut errors = Errors::new(forms.transpose()?, job.expectation);
 
     let Compared {
         mut tallies,
