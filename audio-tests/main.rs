@@ -3,6 +3,7 @@
 mod any_decoder;
 mod arrays;
 mod browser;
+mod chromium;
 mod decode;
 mod download;
 mod engines;
