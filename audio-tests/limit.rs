@@ -2,9 +2,8 @@
 
 use crate::support::*;
 use std::fs::File;
-use std::process::Command;
 
-const UNCHANGED: &str = "--ceiling off --format f32";
+pub const UNCHANGED: &str = "--ceiling off --format f32";
 
 /// With `in.wav`, which peaks far over full scale, and its limited form in `float.wav`.
 fn with_a_loud_wav() -> Folder {
@@ -14,7 +13,7 @@ fn with_a_loud_wav() -> Folder {
     folder
 }
 
-fn rms(samples: impl ExactSizeIterator<Item = f32>) -> f64 {
+pub fn rms(samples: impl ExactSizeIterator<Item = f32>) -> f64 {
     let count = samples.len() as f64;
     let energy: f64 = samples.map(|sample| f64::from(sample).powi(2)).sum();
     (energy / count).sqrt()
@@ -99,91 +98,6 @@ fn a_nan_is_refused_with_its_frame_and_the_output_is_left_alone() {
         .run("limit bad.wav out.wav")
         .exits(2, &["frame 16666", "NaN"]);
     assert_eq!(folder.text("out.wav"), "as it was");
-}
-
-/// `in.wav` through ffmpeg.
-fn encoded(folder: &Folder, name: &str, options: &[&str]) -> Vec<u8> {
-    let mut ffmpeg = Command::new("ffmpeg");
-    Ran::of(
-        ffmpeg
-            .current_dir(folder.path(""))
-            .args(["-v", "error", "-i", "in.wav"])
-            .args(options)
-            .arg(name),
-    )
-    .exits(0, &[]);
-    folder.read(name)
-}
-
-/// With `in.wav`, of two seconds and one frame.
-fn with_a_tone() -> Folder {
-    let folder = Folder::new();
-    folder.tone("in.wav", 0.8, 88_201, 44_100, 2);
-    folder
-}
-
-fn seconds(folder: &Folder, name: &str) -> f64 {
-    f64::from(folder.wav(name).duration()) / 44_100.0
-}
-
-#[test]
-#[ignore = "needs ffmpeg"]
-fn with_ffmpeg_an_mp3_with_no_length_in_its_header_is_read_to_its_end() {
-    // The first frames' bit rate is far over the mean in one file, and far under it in the other.
-    each(["adelay=4s:all=1", "apad=pad_dur=4"], |filter| {
-        let folder = with_a_tone();
-        encoded(
-            &folder,
-            "a.mp3",
-            &["-af", filter, "-q:a", "2", "-write_xing", "0"],
-        );
-        assert_eq!(folder.ok("limit -q a.mp3 out.wav --format f32").stderr, "");
-        assert!((6.0..6.1).contains(&seconds(&folder, "out.wav")));
-    });
-}
-
-#[test]
-#[ignore = "needs ffmpeg"]
-fn with_ffmpeg_joined_mp3s_are_read_past_the_first_headers_length() {
-    let folder = with_a_tone();
-    folder.write("joined.mp3", encoded(&folder, "one.mp3", &[]).repeat(2));
-    folder
-        .run("limit -q joined.mp3 out.wav --format f32")
-        .exits(0, &["recovered the audio that follows"]);
-    assert!((4.0..4.1).contains(&seconds(&folder, "out.wav")));
-}
-
-#[test]
-#[ignore = "needs ffmpeg"]
-fn with_ffmpeg_each_format_reads_in_step_whatever_its_name() {
-    let folder = with_a_tone();
-    let clean = folder.floats("in.wav");
-    let formats = [
-        ("a.flac", 1e-6),
-        ("a.aiff", 1e-4),
-        ("a.mp3", 0.05),
-        ("a.ogg", 0.05),
-    ];
-    each(formats, |(name, most_error)| {
-        folder.write("misnamed.wav", encoded(&folder, name, &[]));
-        let ran = folder.ok(&format!("limit -q misnamed.wav out.wav {UNCHANGED}"));
-        assert_eq!(ran.stderr, "");
-        let read = folder.floats("out.wav");
-        assert_eq!(read.len(), clean.len());
-        let error = rms(read.iter().zip(&clean).map(|(read, clean)| read - clean));
-        assert!(error < most_error, "{error}");
-    });
-}
-
-#[test]
-#[ignore = "needs ffmpeg"]
-fn with_ffmpeg_each_format_says_when_it_is_cut_short() {
-    let folder = with_a_tone();
-    each(["a.flac", "a.aiff", "a.mp3", "a.ogg"], |name| {
-        let bytes = encoded(&folder, name, &[]);
-        folder.write("cut", &bytes[..bytes.len() * 9 / 10]);
-        folder.run("limit -q cut out.wav").exits(0, &["cut short"]);
-    });
 }
 
 #[test]

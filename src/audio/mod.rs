@@ -11,8 +11,10 @@ mod noise;
 pub mod quantise;
 mod read;
 pub mod spectrum;
+mod tags;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 mod wav;
 mod write;
 

@@ -1,16 +1,19 @@
 //! One reader for every format, chosen by content.
 
 use super::input::Input;
-use super::{Format, compressed, wav};
-use anyhow::{Context, Result, bail, ensure};
+use super::unsupported::Unsupported;
+use super::{Format, compressed, tags, wav};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 enum Decoder {
     Wav(wav::Decoder),
-    Compressed(compressed::Decoder),
+    Compressed(Box<compressed::Decoder>),
 }
+
+const STANDARD_INPUT: &str = "standard input";
 
 /// Streams the samples of an audio file.
 pub struct Reader {
@@ -29,7 +32,7 @@ impl Reader {
     /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {
         if path == Path::new("-") {
-            return Self::from_input("standard input", Input::new(io::stdin(), None));
+            return Self::from_input(STANDARD_INPUT, Input::new(io::stdin(), None));
         }
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let kind = file.metadata()?;
@@ -45,7 +48,14 @@ impl Reader {
     }
 
     pub(super) fn from_input(name: &str, input: Input) -> Result<Self> {
-        let (decoder, format) = detect(input).with_context(|| format!("cannot read {name}"))?;
+        let with_remedy = |error: anyhow::Error| match error.downcast_ref::<Unsupported>() {
+            Some(kind) => {
+                anyhow!(kind.with_remedy(if name == STANDARD_INPUT { "-" } else { name }))
+            }
+            None => error,
+        };
+        let detected = detect(input).map_err(with_remedy);
+        let (decoder, format) = detected.with_context(|| format!("cannot read {name}"))?;
         let expected_frames = match &decoder {
             Decoder::Wav(decoder) => decoder.expected_frames(),
             Decoder::Compressed(decoder) => decoder.declared_frames,
@@ -97,22 +107,15 @@ impl Reader {
 }
 
 fn detect(mut input: Input) -> Result<(Decoder, Format)> {
-    // Taggers put an ID3 block in front of any format.
-    while let &[b'I', b'D', b'3', _, _, flags, a, b, c, d] = input.peek(10)? {
-        let size = [a, b, c, d]
-            .into_iter()
-            .fold(0, |size, byte| size << 7 | u64::from(byte & 0x7F));
-        input.skip(size + if flags & 0x10 == 0 { 10 } else { 20 })?;
+    while let Some(length) = tags::leading(input.peek(tags::HEADER_BYTES)?) {
+        input.skip(length as u64)?;
     }
-    let start = input.peek(4)?;
+    let start = input.peek(wav::SIGNATURE_BYTES)?;
     ensure!(!start.is_empty(), "it is empty");
-    if matches!(
-        start,
-        b"RIFF" | b"RIFX" | b"RF64" | b"BW64" | b"riff" | b"FORM"
-    ) {
+    if wav::is_uncompressed(start) {
         wav::Decoder::open(input).map(|(decoder, format)| (Decoder::Wav(decoder), format))
     } else {
-        compressed::Decoder::open(input)
-            .map(|(decoder, format)| (Decoder::Compressed(decoder), format))
+        let (decoder, format) = compressed::Decoder::open(input)?;
+        Ok((Decoder::Compressed(Box::new(decoder)), format))
     }
 }

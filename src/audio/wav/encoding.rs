@@ -1,6 +1,7 @@
 //! The `fmt` chunk, and the sample encodings that it can describe.
 
 use crate::audio::Format;
+use crate::audio::unsupported::Unsupported;
 use anyhow::{Result, bail, ensure};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,9 +65,15 @@ impl Encoding {
             (1 | 3 | 6 | 7, ..) => {
                 bail!("{bits} bits per sample do not fit its encoding (tag {tag})")
             }
-            _ => bail!(
-                "its encoding (tag {tag:#06x}) is not PCM, float, A-law or µ-law; convert it to one of those"
-            ),
+            _ => {
+                let name = match tag {
+                    0x02 | 0x11 => "ADPCM",
+                    0x31 => "GSM",
+                    0x50 | 0x55 => "MPEG audio",
+                    _ => "compressed audio",
+                };
+                bail!(Unsupported(format!("{name} in WAV (tag {tag:#06x})")))
+            }
         };
         ensure!(
             frame_bytes % format.channels == 0
@@ -108,10 +115,10 @@ impl Encoding {
             (b"fl64", _) => (Kind::Float, 8),
             (b"alaw", _) => (Kind::ALaw, 1),
             (b"ulaw", _) => (Kind::MuLaw, 1),
-            _ => bail!(
-                "its encoding (\"{}\", {bits} bits) is not PCM, float, A-law or µ-law",
+            _ => bail!(Unsupported(format!(
+                "compressed audio in AIFF (\"{}\", {bits} bits)",
                 compression.escape_ascii()
-            ),
+            ))),
         };
         Ok((
             Self {
@@ -120,6 +127,47 @@ impl Encoding {
                 big_endian: compression != b"sowt",
             },
             Format::new(rate.round() as u32, field(0, 2) as usize)?,
+        ))
+    }
+
+    /// From the `desc` chunk of CAF.
+    pub fn parse_caf(chunk: &[u8]) -> Result<(Self, Format)> {
+        const FLOAT: u64 = 1;
+        const LITTLE_ENDIAN: u64 = 2;
+        ensure!(
+            chunk.len() >= 32,
+            "its desc chunk has {} bytes, and needs 32",
+            chunk.len()
+        );
+        let field = |at: usize, width: usize| unsigned(&chunk[at..at + width], true);
+        let format = Format::new(
+            f64::from_bits(field(0, 8)).round() as u32,
+            field(24, 4) as usize,
+        )?;
+        let (flags, frame_bytes, bits) = (field(12, 4), field(16, 4) as usize, field(28, 4));
+        let sample_bytes = frame_bytes / format.channels;
+        let kind = match (&chunk[8..12], flags & FLOAT != 0, sample_bytes) {
+            (b"alaw", _, 1) => Some(Kind::ALaw),
+            (b"ulaw", _, 1) => Some(Kind::MuLaw),
+            (b"lpcm", true, 4 | 8) => Some(Kind::Float),
+            (b"lpcm", false, 1) => Some(Kind::SignedByte),
+            (b"lpcm", false, 2..=8) => Some(Kind::Integer),
+            _ => None,
+        };
+        let Some(kind) = kind.filter(|_| frame_bytes % format.channels == 0) else {
+            bail!(
+                "its block size of {frame_bytes} bytes contradicts {} channels of {bits} bits",
+                format.channels
+            );
+        };
+        let big_endian = flags & LITTLE_ENDIAN == 0;
+        Ok((
+            Self {
+                kind,
+                sample_bytes,
+                big_endian,
+            },
+            format,
         ))
     }
 

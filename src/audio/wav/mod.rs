@@ -1,53 +1,31 @@
-//! A chunk walker for RIFF, RIFX, RF64, Wave64 and AIFF.
+//! A chunk walker for RIFF, RIFX, RF64, Wave64, AIFF and uncompressed CAF.
 //!
 //! `hound` and `symphonia` each misread some common forms without an error, and refuse files that
 //! are cut short, so uncompressed input is read here. Nothing is allocated from a declared length.
 
 mod encoding;
+mod framing;
 
-use super::Format;
 use super::input::Input;
+use super::unsupported::Unsupported;
+use super::{Format, tags};
 use anyhow::{Context, Result, bail, ensure};
-use encoding::{Encoding, unsigned};
+use encoding::Encoding;
+pub(super) use encoding::unsigned;
+use framing::Framing;
 use std::io::{self, Read, Seek};
 
 const PIECE_BYTES: usize = 1 << 17;
 const MAX_CHUNKS: usize = 10_000;
 
-/// How a container frames its chunks.
-#[derive(Clone, Copy)]
-struct Framing {
-    big_endian: bool,
-    wave64: bool,
-}
+/// Audio of unknown length is read this far behind the stream, so that tags at its end are seen
+/// in time.
+const TAG_BYTES: usize = 1 << 16;
+/// Enough for `is_uncompressed` to tell.
+pub const SIGNATURE_BYTES: usize = 32;
 
-impl Framing {
-    fn header_bytes(self) -> usize {
-        if self.wave64 { 24 } else { 8 }
-    }
-
-    fn padding(self, size: u64) -> u64 {
-        size.wrapping_neg() % if self.wave64 { 8 } else { 2 }
-    }
-
-    /// The name and body size of the chunk that `bytes` start with. Wave64's GUIDs start with the
-    /// name.
-    fn header(self, bytes: &[u8]) -> Option<([u8; 4], u64)> {
-        let header = bytes.get(..self.header_bytes())?;
-        let size = match self.wave64 {
-            true => unsigned(&header[16..], false).saturating_sub(24),
-            false => unsigned(&header[4..], self.big_endian),
-        };
-        Some((*header.first_chunk()?, size))
-    }
-
-    fn starts_chunk(self, bytes: &[u8], remaining: Option<u64>) -> bool {
-        self.header(bytes).is_some_and(|(name, size)| {
-            name.iter()
-                .all(|&byte| byte == b'_' || byte == b' ' || byte.is_ascii_alphanumeric())
-                && size <= remaining.unwrap_or(1 << 26)
-        })
-    }
+pub fn is_uncompressed(start: &[u8]) -> bool {
+    Framing::of(start).is_some()
 }
 
 pub struct Decoder {
@@ -64,21 +42,19 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn open(mut input: Input) -> Result<(Self, Format)> {
-        let magic = input.peek(4)?;
-        let framing = Framing {
-            big_endian: magic == b"RIFX" || magic == b"FORM",
-            wave64: magic == b"riff",
-        };
-        let (form_at, first_chunk) = if framing.wave64 { (24, 40) } else { (8, 12) };
+        let framing = Framing::of(input.peek(SIGNATURE_BYTES)?).context("it has no chunks")?;
+        let (form_at, first_chunk) = framing.file_header();
         let form = input
             .peek(first_chunk)?
             .get(form_at..form_at + 4)
             .context("it ends inside its header")?;
-        ensure!(
-            matches!(form, b"WAVE" | b"wave" | b"AIFF" | b"AIFC"),
-            "its type is \"{}\", not WAVE or AIFF",
-            form.escape_ascii()
-        );
+        match form {
+            b"WAVE" | b"wave" | b"AIFF" | b"AIFC" | b"caff" => {}
+            b"AVI " => bail!(Unsupported("AVI".into())),
+            _ => bail!(Unsupported(
+                "a RIFF or IFF file other than WAV and AIFF".into()
+            )),
+        }
         input.skip(first_chunk as u64)?;
 
         let (mut described, mut long_size, mut early_data) = (None, None, None);
@@ -104,6 +80,9 @@ impl Decoder {
                         size.saturating_sub(before)
                     },
                 );
+            } else if &name == b"data" && framing == Framing::Caf {
+                // The audio follows a count of edits.
+                size = size.saturating_sub(input.skip(4)?);
             } else if &name == b"data" {
                 size = long_size
                     .filter(|_| size == u64::from(u32::MAX))
@@ -127,8 +106,13 @@ impl Decoder {
                         name.escape_ascii()
                     );
                     match &name {
-                        b"fmt " => described = Some(Encoding::parse(&start, framing.big_endian)?),
-                        b"COMM" if framing.big_endian => {
+                        b"fmt " => {
+                            described = Some(Encoding::parse(&start, framing.is_big_endian())?)
+                        }
+                        b"desc" if framing == Framing::Caf => {
+                            described = Some(Encoding::parse_caf(&start)?)
+                        }
+                        b"COMM" if framing == Framing::BigEndian => {
                             described = Some(Encoding::parse_aiff(&start)?)
                         }
                         b"ds64" => long_size = start.get(8..16).map(|size| unsigned(size, false)),
@@ -200,7 +184,8 @@ impl Decoder {
             }
             let wanted = (left.min(PIECE_BYTES as u64) / frame_bytes * frame_bytes) as usize;
             self.buffer.resize(wanted, 0);
-            let count = read_fully(&mut self.input, &mut self.buffer)?;
+            let before_tags = self.bytes_before_tags(wanted)?;
+            let count = read_fully(&mut self.input, &mut self.buffer[..before_tags])?;
             self.bytes_read += count as u64;
             self.encoding
                 .decode(&mut self.buffer[..count - count % self.frame_bytes], out);
@@ -226,21 +211,39 @@ impl Decoder {
         Ok(())
     }
 
+    /// Up to `wanted`. Only a declared length keeps tags apart from the audio by itself.
+    fn bytes_before_tags(&mut self, wanted: usize) -> Result<usize> {
+        if self.declared_bytes.is_some() {
+            return Ok(wanted);
+        }
+        let ahead = self.input.peek(wanted + TAG_BYTES)?;
+        let has_the_end = ahead.len() < wanted + TAG_BYTES;
+        Ok(wanted.min(
+            if has_the_end {
+                tags::without_trailing(ahead)
+            } else {
+                ahead
+            }
+            .len(),
+        ))
+    }
+
     /// Tells metadata after the audio from audio that the header does not count.
     fn look_past_declared_end(&mut self, partial_frame: u64) -> Result<Option<String>> {
         const LOOK: usize = 4096;
         let (framing, remaining, frame_bytes) =
             (self.framing, self.input.remaining, self.frame_bytes as u64);
         let padding = framing.padding(self.bytes_read + partial_frame);
-        let after = self.input.peek(LOOK)?;
+        let after = self.input.peek(TAG_BYTES)?;
         let is_metadata = [partial_frame, partial_frame + padding]
             .into_iter()
             .any(|skip| {
                 let rest = after.get(skip as usize..).unwrap_or_default();
                 framing.starts_chunk(rest, remaining)
-                    || [&b"ID3"[..], b"TAG", b"APETAGEX"]
+                    || [&b"ID3"[..], b"TAG", b"APETAGEX", b"LYRICSBEGIN"]
                         .iter()
                         .any(|tag| rest.starts_with(tag))
+                    || !rest.is_empty() && tags::without_trailing(rest).is_empty()
             });
         let only_padding = after.len() as u64 <= partial_frame + padding
             || self.bytes_read > 0 && after.len() < LOOK && after.iter().all(|&byte| byte == 0);

@@ -1,0 +1,291 @@
+//! Audio files as ffmpeg writes them, read as ffmpeg reads them.
+
+use crate::limit::{UNCHANGED, rms};
+use crate::support::*;
+use std::process::Command;
+
+/// A file's name, and the options that make it.
+const FORMS: [(&str, &str); 13] = [
+    ("a.flac", ""),
+    ("a.aiff", ""),
+    ("a.mp3", ""),
+    ("a.ogg", "-c:a libvorbis"),
+    ("flac.ogg", "-c:a flac"),
+    ("a.opus", "-c:a libopus"),
+    ("opus.mp4", "-c:a libopus -strict -2"),
+    ("aac.m4a", "-movflags +faststart"),
+    ("a.aac", ""),
+    ("alac.m4a", "-c:a alac -movflags +faststart"),
+    ("pcm.caf", "-c:a pcm_s24be"),
+    ("float.caf", "-c:a pcm_f32le"),
+    ("alac.caf", "-c:a alac"),
+];
+
+fn ffmpeg(folder: &Folder, line: &str) -> Vec<u8> {
+    let words = shlex::split(line).unwrap();
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg
+        .current_dir(folder.path(""))
+        .args(["-v", "error", "-y"]);
+    let ran = ffmpeg.args(&words).output().unwrap();
+    assert!(
+        ran.status.success(),
+        "{}",
+        String::from_utf8_lossy(&ran.stderr)
+    );
+    ran.stdout
+}
+
+/// `in.wav` through ffmpeg.
+fn encoded(folder: &Folder, name: &str, options: &str) -> Vec<u8> {
+    ffmpeg(folder, &format!("-i in.wav {options} {name}"));
+    folder.read(name)
+}
+
+/// With no warning.
+#[track_caller]
+fn cleanly_read(folder: &Folder, bytes: &[u8]) -> Vec<f32> {
+    folder.write("misnamed.wav", bytes);
+    assert_eq!(
+        folder
+            .ok(&format!("limit -q misnamed.wav out.wav {UNCHANGED}"))
+            .stderr,
+        ""
+    );
+    folder.floats("out.wav")
+}
+
+/// With `in.wav`, of two seconds and one frame.
+fn with_a_tone() -> Folder {
+    let folder = Folder::new();
+    folder.tone("in.wav", 0.8, 88_201, 44_100, 2);
+    folder
+}
+
+fn seconds(folder: &Folder, name: &str) -> f64 {
+    f64::from(folder.wav(name).duration()) / 44_100.0
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_an_mp3_with_no_length_in_its_header_is_read_to_its_end() {
+    // The first frames' bit rate is far over the mean in one file, and far under it in the other.
+    each(["adelay=4s:all=1", "apad=pad_dur=4"], |filter| {
+        let folder = with_a_tone();
+        encoded(
+            &folder,
+            "a.mp3",
+            &format!("-af {filter} -q:a 2 -write_xing 0"),
+        );
+        assert_eq!(folder.ok("limit -q a.mp3 out.wav --format f32").stderr, "");
+        assert!((6.0..6.1).contains(&seconds(&folder, "out.wav")));
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_joined_mp3s_are_read_past_the_first_headers_length() {
+    let folder = with_a_tone();
+    folder.write("joined.mp3", encoded(&folder, "one.mp3", "").repeat(2));
+    folder
+        .run("limit -q joined.mp3 out.wav --format f32")
+        .exits(0, &["recovered the audio that follows"]);
+    assert!((4.0..4.1).contains(&seconds(&folder, "out.wav")));
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_each_format_reads_as_ffmpeg_reads_it_at_every_channel_count() {
+    let layouts = [
+        (1, "mono"),
+        (2, "stereo"),
+        (3, "3.0"),
+        (6, "5.1"),
+        (8, "7.1"),
+        (8, "7.1(wide)"),
+    ];
+    each(layouts, |(channels, layout)| {
+        let (folder, frames) = (Folder::new(), 24_001);
+        // Each channel has a tone of its own, low enough for the subwoofer's.
+        let tones: Vec<String> = (0..channels)
+            .map(|at| format!("0.3*sin({}*t)", 250 + 50 * at))
+            .collect();
+        let source = format!(
+            "aevalsrc={}:c={layout}:s=48000,atrim=end_sample={frames}",
+            tones.join("|")
+        );
+        ffmpeg(&folder, &format!("-f lavfi -i {source} in.wav"));
+        // ALAC has only the wide layout of eight channels, and Vorbis and Opus only the other.
+        let holds_them = |(name, _): &(&str, &str)| match channels {
+            ..=2 => true,
+            8 if name.contains("alac") != layout.contains("wide") => false,
+            _ => *name != "a.mp3",
+        };
+        each(FORMS.into_iter().filter(holds_them), |(name, options)| {
+            let bytes = encoded(&folder, name, options);
+            if channels > 2 && name.contains("aac") {
+                let refused = folder.run(&format!("limit {name} out.wav"));
+                refused.exits(2, &["AAC with more than two channels", "ffmpeg -i"]);
+                return;
+            }
+            let read = cleanly_read(&folder, &bytes);
+            let wanted: Vec<f32> =
+                bytemuck::pod_collect_to_vec(&ffmpeg(&folder, &format!("-i {name} -f f32le -")));
+            // ADTS cannot say what is delay and padding.
+            assert_eq!(
+                read.len(),
+                if name == "a.aac" {
+                    wanted.len()
+                } else {
+                    frames * channels
+                }
+            );
+            let error = rms(read.iter().zip(&wanted).map(|(read, wanted)| read - wanted));
+            // AAC fills some bands with noise of the decoder's own.
+            assert!(
+                error < if name.contains("aac") { 1e-3 } else { 1e-4 },
+                "{error}"
+            );
+        });
+    });
+}
+
+fn ape_tag(with_header: bool) -> Vec<u8> {
+    let item = b"\x05\0\0\0\0\0\0\0Title\0Music";
+    let block = |is_header: bool| {
+        let flags = u32::from(with_header) << 31 | u32::from(is_header) << 29;
+        let fields = [2000, item.len() as u32 + 32, 1, flags, 0, 0].map(u32::to_le_bytes);
+        [b"APETAGEX", fields.as_flattened()].concat()
+    };
+    [
+        &block(true)[..32 * usize::from(with_header)],
+        item,
+        &block(false),
+    ]
+    .concat()
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_no_tag_changes_a_sample() {
+    let folder = with_a_tone();
+    let id3v1 = [&b"TAGTitle"[..], &[0; 119], &[0xFF]].concat();
+    let id3v2 = |flags: u8| [&b"ID3\x04\0"[..], &[flags, 0, 0, 0, 20], &[0x55; 20]].concat();
+    let lyrics = b"LYRICSBEGININD0000210000021LYRICS200".to_vec();
+    let extended = [&b"TAG+"[..], &[b'x'; 223]].concat();
+    let with_footer = [id3v2(0x10), b"3DI\x04\0\x10\0\0\0\x14".to_vec()].concat();
+    let around = [
+        (vec![], id3v1.clone()),
+        (id3v2(0), ape_tag(false)),
+        (
+            ape_tag(true),
+            [ape_tag(true), lyrics, id3v1.clone()].concat(),
+        ),
+        (with_footer.clone(), [with_footer, extended, id3v1].concat()),
+        (vec![], id3v2(0)),
+    ];
+    let mut files = Vec::from(FORMS.map(|(name, options)| (name, encoded(&folder, name, options))));
+    files.push(("WAV", folder.read("in.wav")));
+    files.extend(
+        ["wav", "flac", "caf"]
+            .map(|piped| (piped, ffmpeg(&folder, &format!("-i in.wav -f {piped} -")))),
+    );
+    each(0..files.len(), |at| {
+        let (name, bytes) = &files[at];
+        let clean = cleanly_read(&folder, bytes);
+        for (before, after) in &around {
+            assert!(
+                cleanly_read(&folder, &[&before[..], bytes, after].concat()) == clean,
+                "{name}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_each_format_says_when_it_is_cut_short() {
+    let folder = with_a_tone();
+    let fragmented = ("parts.m4a", "-movflags empty_moov -frag_duration 300000");
+    each(FORMS.into_iter().chain([fragmented]), |(name, options)| {
+        let bytes = encoded(&folder, name, options);
+        folder.write("cut", &bytes[..bytes.len() * 9 / 10]);
+        // These two have their index at the end.
+        let code = if ["opus.mp4", "alac.caf"].contains(&name) {
+            2
+        } else {
+            0
+        };
+        folder
+            .run("limit -q cut out.wav")
+            .exits(code, &["cut short"]);
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_damage_is_reported_where_no_length_is_declared() {
+    let folder = with_a_tone();
+    each(["flac", "mp3", "adts"], |format| {
+        let mut bytes = ffmpeg(&folder, &format!("-i in.wav -f {format} -"));
+        let middle = bytes.len() * 2 / 3;
+        bytes[middle..][..1500].fill(0x11);
+        folder.write("holed", bytes);
+        folder.run("limit -q holed out.wav").exits(0, &["damaged"]);
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_apples_gapless_tag_trims_aac() {
+    let folder = with_a_tone();
+    let mut bytes = encoded(&folder, "a.m4a", "-use_editlist 0");
+    let boxed =
+        |name: &[u8], body: &[u8]| [&(8 + body.len() as u32).to_be_bytes(), name, body].concat();
+    let text = format!(
+        "\0\0\0\x01\0\0\0\0 00000000 {:08X} 00000000 {:016X}",
+        1024, 88_000
+    );
+    let item = [
+        boxed(b"name", b"\0\0\0\0iTunSMPB"),
+        boxed(b"data", text.as_bytes()),
+    ]
+    .concat();
+    let item = boxed(
+        b"----",
+        &[boxed(b"mean", b"\0\0\0\0com.apple.iTunes"), item].concat(),
+    );
+    // These boxes all end where the file does.
+    for name in [b"moov", b"udta", b"meta", b"ilst"] {
+        let at = bytes.windows(4).rposition(|window| window == name).unwrap() - 4;
+        let size = (bytes.len() + item.len() - at) as u32;
+        bytes[at..][..4].copy_from_slice(&size.to_be_bytes());
+    }
+    let (read, clean) = (
+        cleanly_read(&folder, &[bytes, item].concat()),
+        folder.floats("in.wav"),
+    );
+    assert_eq!(read.len(), 2 * 88_000);
+    assert!(rms(read.iter().zip(&clean).map(|(read, clean)| read - clean)) < 0.02);
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_a_refusal_names_the_format_and_a_command_that_works() {
+    let folder = with_a_tone();
+    let rows = [
+        ("a.webm", "", "WebM"),
+        ("a.wma", "", "WMA"),
+        ("a.wv", "", "WavPack"),
+        ("a.wav", "-c:a adpcm_ms", "ADPCM"),
+        ("a.mp4", "-c:a ac3", "AC-3"),
+    ];
+    each(rows, |(name, options, format)| {
+        folder.write("my song's file", encoded(&folder, name, options));
+        let refused = folder
+            .run("limit \"my song's file\" out.wav")
+            .exits(2, &[format]);
+        ffmpeg(&folder, refused.stderr.split_once(": ffmpeg ").unwrap().1);
+        folder.ok("limit -q converted.wav out.wav");
+    });
+}

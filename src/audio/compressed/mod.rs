@@ -1,0 +1,243 @@
+//! Compressed audio: `symphonia` takes the container apart, and what is decoded is held against
+//! what the file declares and against its bytes.
+
+mod codec;
+mod container;
+mod ledger;
+mod mp4;
+mod opus;
+mod order;
+mod span;
+
+use super::Format;
+use super::input::Input;
+use super::unsupported::Unsupported;
+use anyhow::{Context, Result, anyhow, bail};
+use codec::Codec;
+use container::{Container, Spooled};
+use ledger::Ledger;
+use span::Span;
+use std::fs::File;
+use std::io::ErrorKind;
+use symphonia::core::codecs::audio::well_known::CODEC_ID_OPUS;
+use symphonia::core::errors::Error;
+use symphonia::core::formats::probe::Hint;
+use symphonia::core::formats::{FormatOptions, FormatReader, Track, TrackType};
+use symphonia::core::io::{
+    MediaSource, MediaSourceStream, MediaSourceStreamOptions, ReadOnlySource,
+};
+use symphonia::core::meta::MetadataOptions;
+use symphonia::core::units::Duration;
+
+/// The longest MP3 frame. The first may hold a length in place of audio.
+const MP3_FRAME_BYTES: usize = 2881;
+
+pub struct Decoder {
+    container: Container,
+    demuxer: Box<dyn FormatReader>,
+    codec: Codec,
+    track: u32,
+    format: Format,
+    pub declared_frames: Option<u64>,
+    /// What is still to come of it. The other containers trim each packet instead.
+    span: Span,
+    /// Where the packets end that an MP3's header counts. In joined files more follow.
+    counted_end: Option<u64>,
+    ledger: Option<Ledger>,
+    other_tracks: usize,
+    frames_read: u64,
+    longest_packet: u64,
+    /// What else shows that the stream is not whole.
+    damage: Option<&'static str>,
+    finished: bool,
+}
+
+/// The decoders panic on some damaged headers.
+fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    crate::panics::catch(work)
+        .unwrap_or_else(|message| Err(anyhow!("it is damaged (the decoder says: {message})")))
+}
+
+fn demux(container: Container, file: File, is_cut: bool) -> Result<Box<dyn FormatReader>> {
+    // If it can seek, `symphonia` guesses the length of bare frames from the first and stops there,
+    // and it reads nothing of an MP4 whose last box is not whole.
+    let source: Box<dyn MediaSource> = match (container, is_cut) {
+        (Container::BareFrames, _) | (Container::Mp4, true) => Box::new(ReadOnlySource::new(file)),
+        _ => Box::new(file),
+    };
+    let stream = MediaSourceStream::new(source, MediaSourceStreamOptions::default());
+    let options = (FormatOptions::default(), MetadataOptions::default());
+    match symphonia::default::get_probe().probe(&Hint::new(), stream, options.0, options.1) {
+        Err(Error::Unsupported(what)) if matches!(container, Container::Caf | Container::Mp4) => {
+            bail!(Unsupported(format!(
+                "of a form that the demuxer lacks ({what})"
+            )))
+        }
+        other => other.context("its header is damaged or cut short"),
+    }
+}
+
+fn span_of(container: Container, track: &Track, file: &[u8], rate: u32) -> Result<Span> {
+    let delay = track.delay.map_or(0, u64::from);
+    let codec = track
+        .codec_params
+        .as_ref()
+        .and_then(|params| params.audio());
+    Ok(match container {
+        Container::Mp4 => mp4::span(file, track.id, rate)?,
+        Container::Caf => Span {
+            delay,
+            frames: track.num_frames,
+        },
+        Container::Ogg if codec.is_some_and(|params| params.codec == CODEC_ID_OPUS) => Span {
+            delay,
+            frames: track.num_frames.map(|frames| frames.saturating_sub(delay)),
+        },
+        _ => Span::default(),
+    })
+}
+
+impl Decoder {
+    pub fn open(input: Input) -> Result<(Self, Format)> {
+        let Spooled {
+            container,
+            file,
+            damage,
+        } = Spooled::new(input)?;
+        let bytes = crate::files::map(&file)?;
+        if container == Container::Mp4 && !mp4::has_index(&bytes) {
+            bail!("it is cut short or was never finalised: it has no whole index (moov box)");
+        }
+        contained(|| {
+            let demuxer = demux(container, file, damage.is_some())?;
+            let no_codec = || Unsupported("a container with no audio in a known codec".into());
+            let track = demuxer
+                .default_track(TrackType::Audio)
+                .ok_or_else(no_codec)?;
+            let params = track
+                .codec_params
+                .as_ref()
+                .and_then(|params| params.audio());
+            let (codec, format) = Codec::open(params.ok_or_else(no_codec)?)?;
+            let span = span_of(container, track, &bytes, format.rate)?;
+            let counted_end = track
+                .num_frames
+                .filter(|_| container == Container::BareFrames);
+            let is_audio = |track: &&Track| track.track_type() == Some(TrackType::Audio);
+            let decoder = Self {
+                container,
+                codec,
+                track: track.id,
+                format,
+                declared_frames: span
+                    .frames
+                    .or(track.num_frames.filter(|_| container != Container::Mp4)),
+                span,
+                counted_end: counted_end
+                    .map(|frames| frames + u64::from(track.padding.unwrap_or(0))),
+                ledger: match container {
+                    Container::BareFrames => Some(Ledger::new(bytes, MP3_FRAME_BYTES)),
+                    Container::Flac => Some(Ledger::new(bytes, usize::MAX)),
+                    _ => None,
+                },
+                other_tracks: demuxer
+                    .tracks()
+                    .iter()
+                    .filter(is_audio)
+                    .count()
+                    .saturating_sub(1),
+                demuxer,
+                frames_read: 0,
+                longest_packet: 0,
+                damage,
+                finished: false,
+            };
+            Ok((decoder, format))
+        })
+    }
+
+    /// Replaces `out` with the next frames; it is empty at the end.
+    pub fn read(&mut self, out: &mut Vec<f32>, warnings: &mut Vec<String>) -> Result<()> {
+        out.clear();
+        while out.is_empty() && !self.finished {
+            let at = self.frames_read;
+            contained(|| self.decode_packet(out)).with_context(|| format!("at frame {at}"))?;
+            let decoded = (out.len() / self.format.channels) as u64;
+            self.longest_packet = self.longest_packet.max(decoded);
+            self.span.keep(out, self.format.channels);
+            self.frames_read += (out.len() / self.format.channels) as u64;
+            if self.finished {
+                warnings.extend(self.loss());
+                let others = self.other_tracks;
+                warnings.extend(
+                    (others > 0)
+                        .then(|| format!("only one of its {} audio tracks was read", others + 1)),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// What was not read, or not as the file declares it.
+    fn loss(&self) -> Option<String> {
+        let (frames, unread) = (
+            self.frames_read,
+            self.ledger.as_ref().map_or(0, Ledger::unread_bytes),
+        );
+        // ffmpeg declares a CAF's last packet as whole.
+        let slack = if self.container == Container::Caf && self.damage.is_none() {
+            self.longest_packet
+        } else {
+            0
+        };
+        Some(match (self.declared_frames, self.damage) {
+            (Some(declared), _) if frames + slack < declared => {
+                format!("cut short or damaged: recovered {frames} of {declared} frames")
+            }
+            (Some(declared), _) if frames > declared && self.ledger.is_some() => {
+                format!("the header counts {declared} frames; recovered the audio that follows too")
+            }
+            (_, Some(damage)) => {
+                format!("cut short or damaged ({damage}): recovered {frames} frames")
+            }
+            _ if unread > 0 => format!(
+                "cut short or damaged ({unread} bytes are neither audio nor a tag): recovered {frames} frames"
+            ),
+            _ => return None,
+        })
+    }
+
+    fn decode_packet(&mut self, out: &mut Vec<f32>) -> Result<()> {
+        let packet = match self.demuxer.next_packet() {
+            Ok(packet) => packet,
+            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                // Bare frames have no other end, and their ledger tells.
+                let is_usual = self.ledger.is_some();
+                self.damage = self
+                    .damage
+                    .or((!is_usual).then_some("it ends inside a packet"));
+                None
+            }
+            Err(Error::ResetRequired) => bail!("a second stream is chained on; split the file"),
+            Err(error) => bail!("it is damaged: {error}"),
+        };
+        self.finished = packet.is_none();
+        let Some(mut packet) = packet.filter(|packet| packet.track_id == self.track) else {
+            return Ok(());
+        };
+        let start = u64::try_from(packet.pts.get()).ok();
+        if start
+            .zip(self.counted_end)
+            .is_some_and(|(start, end)| start >= end)
+        {
+            packet.trim_end = Duration::ZERO;
+        }
+        self.ledger
+            .iter_mut()
+            .for_each(|ledger| ledger.add(&packet.data));
+        if !self.codec.decode(&packet, self.format, out)? {
+            self.damage = Some("a packet does not decode");
+        }
+        Ok(())
+    }
+}

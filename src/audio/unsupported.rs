@@ -1,0 +1,49 @@
+//! Audio that is not read here: its name, and the command that converts it.
+
+use std::fmt;
+
+/// What a file is, in words.
+#[derive(Debug)]
+pub struct Unsupported(pub String);
+
+const SIGNATURES: [(&[u8], &str); 15] = [
+    (b"\x1A\x45\xDF\xA3", "Matroska or WebM"),
+    (b"\x30\x26\xB2\x75", "Windows Media (WMA)"),
+    (b"wvpk", "WavPack"),
+    (b"MAC ", "Monkey's Audio"),
+    (b"MPCK", "Musepack"),
+    (b"MP+", "Musepack"),
+    (b"TTA1", "True Audio"),
+    (b"#!AMR", "AMR"),
+    (b".snd", "Sun AU"),
+    (b"DSD ", "DSD"),
+    (b"FRM8", "DSD"),
+    (b"\x0B\x77", "Dolby AC-3"),
+    (b"\x7F\xFE\x80\x01", "DTS"),
+    (b"FLV", "Flash Video"),
+    (b".RMF", "RealMedia"),
+];
+
+impl Unsupported {
+    pub fn starting_with(start: &[u8]) -> Self {
+        let known = SIGNATURES
+            .iter()
+            .find(|(signature, _)| start.starts_with(signature));
+        let unknown = "not WAV, AIFF, CAF, FLAC, MP3, M4A or Ogg, but of an unknown kind";
+        Self(known.map_or(unknown, |(_, name)| name).into())
+    }
+
+    /// `input` is the file as ffmpeg should be given it.
+    pub fn with_remedy(&self, input: &str) -> String {
+        let input = shlex::try_quote(input).unwrap_or_default();
+        format!("{self}; convert it with: ffmpeg -i {input} -c:a pcm_f32le converted.wav")
+    }
+}
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "it is {}, which is not supported", self.0)
+    }
+}
+
+impl std::error::Error for Unsupported {}

@@ -1,0 +1,74 @@
+//! How each container of uncompressed audio frames its chunks.
+
+use super::encoding::unsigned;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    /// RIFF and RF64.
+    LittleEndian,
+    /// RIFX and AIFF.
+    BigEndian,
+    Wave64,
+    Caf,
+}
+
+impl Framing {
+    /// From a file's first bytes. A CAF file counts only if its audio is uncompressed.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        match start.first_chunk()? {
+            b"RIFF" | b"RF64" | b"BW64" => Some(Self::LittleEndian),
+            b"RIFX" | b"FORM" => Some(Self::BigEndian),
+            b"riff" => Some(Self::Wave64),
+            b"caff" if matches!(start.get(28..32)?, b"lpcm" | b"alaw" | b"ulaw") => Some(Self::Caf),
+            _ => None,
+        }
+    }
+
+    pub fn is_big_endian(self) -> bool {
+        matches!(self, Self::BigEndian | Self::Caf)
+    }
+
+    /// Where the file's type stands, and where its first chunk starts.
+    pub fn file_header(self) -> (usize, usize) {
+        match self {
+            Self::Wave64 => (24, 40),
+            Self::Caf => (0, 8),
+            _ => (8, 12),
+        }
+    }
+
+    pub fn header_bytes(self) -> usize {
+        match self {
+            Self::Wave64 => 24,
+            Self::Caf => 12,
+            _ => 8,
+        }
+    }
+
+    pub fn padding(self, size: u64) -> u64 {
+        match self {
+            Self::Wave64 => size.wrapping_neg() % 8,
+            Self::Caf => 0,
+            _ => size % 2,
+        }
+    }
+
+    /// The name and body size of the chunk that `bytes` start with. Wave64's GUIDs start with the
+    /// name.
+    pub fn header(self, bytes: &[u8]) -> Option<([u8; 4], u64)> {
+        let header = bytes.get(..self.header_bytes())?;
+        let size = match self {
+            Self::Wave64 => unsigned(&header[16..], false).saturating_sub(24),
+            _ => unsigned(&header[4..], self.is_big_endian()),
+        };
+        Some((*header.first_chunk()?, size))
+    }
+
+    pub fn starts_chunk(self, bytes: &[u8], remaining: Option<u64>) -> bool {
+        self.header(bytes).is_some_and(|(name, size)| {
+            name.iter()
+                .all(|&byte| byte == b'_' || byte == b' ' || byte.is_ascii_alphanumeric())
+                && size <= remaining.unwrap_or(1 << 26)
+        })
+    }
+}
