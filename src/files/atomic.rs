@@ -1,5 +1,6 @@
 //! Writes through a temporary file and a rename.
 
+use super::leftovers::{self, PREFIX, SUFFIX};
 use super::scratch::Unfinished;
 use super::{Stamp, finish_digest};
 use anyhow::{Context, Result};
@@ -9,9 +10,6 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-
-const PREFIX: &str = ".engine-build-";
-const SUFFIX: &str = ".partial";
 
 /// A file that replaces its target on `commit`, and leaves it alone otherwise.
 pub struct AtomicFile {
@@ -38,7 +36,7 @@ impl AtomicFile {
         }
         let folder = super::folder_of(target);
         super::create_dir(folder)?;
-        remove_abandoned(folder);
+        leftovers::remove_from(folder);
         let (file, path) = tempfile::Builder::new()
             .prefix(PREFIX)
             .suffix(SUFFIX)
@@ -46,7 +44,7 @@ impl AtomicFile {
             .tempfile_in(folder)
             .and_then(|partial| Ok(partial.keep()?))
             .with_context(|| format!("cannot write {}", target.display()))?;
-        // Where locks are unsupported, `remove_abandoned` cannot take one either.
+        // Where locks are unsupported, no other run can take one either.
         let _ = file.lock();
         Ok(Self {
             file,
@@ -99,21 +97,6 @@ impl AtomicFile {
     }
 }
 
-/// Removes what killed runs left. A live writer locks its file before the first byte.
-fn remove_abandoned(folder: &Path) {
-    for path in super::entries(folder) {
-        let name = super::name_of(&path);
-        if name.starts_with(PREFIX)
-            && name.ends_with(SUFFIX)
-            && let Ok(file) = super::open(&path)
-            && file.metadata().is_ok_and(|kind| kind.len() > 0)
-            && file.try_lock().is_ok()
-        {
-            let _ = fs::remove_file(path);
-        }
-    }
-}
-
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let out = AtomicFile::create(path)?;
     out.file()
@@ -156,6 +139,29 @@ mod tests {
         assert!(!dead.exists());
         live.commit().unwrap();
         assert_eq!(fs::read(folder.path().join("a")).unwrap(), b"live");
+    }
+
+    #[test]
+    fn an_empty_leftover_or_a_folder_goes_once_it_is_too_old_to_be_about_to_be_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(format!("{PREFIX}{name}{SUFFIX}"));
+        let live = crate::files::ScratchDir::inside(folder.path()).unwrap();
+        ["new", "old"]
+            .iter()
+            .for_each(|name| fs::write(path(name), "").unwrap());
+        fs::create_dir(path("folder")).unwrap();
+        for old in [&path("old"), &path("folder"), live.path()] {
+            File::open(old)
+                .unwrap()
+                .set_modified(std::time::UNIX_EPOCH)
+                .unwrap();
+        }
+        write(&folder.path().join("a"), "").unwrap();
+        assert_eq!(
+            ["new", "old", "folder"].map(|name| path(name).exists()),
+            [true, false, false]
+        );
+        assert!(live.path().exists());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod digest;
+mod leftovers;
 mod paths;
 mod scratch;
 mod spool;

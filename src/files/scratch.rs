@@ -1,19 +1,15 @@
 //! Temporary paths, tracked so that an interrupt can remove them.
 
+use super::leftovers::{self, PREFIX, SUFFIX, remove};
 use anyhow::{Context, Result};
-use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
     UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn remove(path: &Path) {
-    // Best effort: the path is already gone once it has been renamed into place.
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
 }
 
 /// Removes every temporary path. No new one can be registered while the guard lives.
@@ -40,23 +36,42 @@ impl Drop for Unfinished {
     }
 }
 
-pub struct ScratchDir(Unfinished);
+pub struct ScratchDir {
+    folder: Unfinished,
+    /// Tells other runs that it is in use.
+    _lock: File,
+}
 
 impl ScratchDir {
     pub fn new() -> Result<Self> {
-        Self::inside(&std::env::temp_dir())
+        static SWEPT: Once = Once::new();
+        let parent = std::env::temp_dir();
+        SWEPT.call_once(|| leftovers::remove_from(&parent));
+        Self::create(&parent)
     }
 
     pub fn inside(parent: &Path) -> Result<Self> {
+        leftovers::remove_from(parent);
+        Self::create(parent)
+    }
+
+    fn create(parent: &Path) -> Result<Self> {
         let folder = tempfile::Builder::new()
-            .prefix(".engine-build-")
+            .prefix(PREFIX)
+            .suffix(SUFFIX)
             .tempdir_in(parent);
         let folder = folder
             .with_context(|| format!("cannot create a temporary folder in {}", parent.display()))?;
-        Ok(Self(Unfinished::track(folder.keep())))
+        let lock = File::open(folder.path())?;
+        // Where locks are unsupported, no other run can take one either.
+        let _ = lock.lock();
+        Ok(Self {
+            folder: Unfinished::track(folder.keep()),
+            _lock: lock,
+        })
     }
 
     pub fn path(&self) -> &Path {
-        &self.0.0
+        &self.folder.0
     }
 }
