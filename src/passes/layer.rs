@@ -67,6 +67,51 @@ impl<'a> Layer<'a> {
         self.node.float("alpha").unwrap_or(1.0).into()
     }
 
+    /// As `bias`, with every constant per channel that is then added or subtracted.
+    pub fn whole_bias(&self, index: &Index<'a>) -> Result<(Vec<f64>, &'a str)> {
+        let (mut bias, mut biased) = self.bias(index)?;
+        while let Some(node) = index.only_consumer(biased) {
+            let (sign, term) = match (node.standard_op(), node.input_at(0) == biased) {
+                ("Add", is_first) => (1.0, node.input_at(usize::from(is_first))),
+                ("Sub", true) => (-1.0, node.input_at(1)),
+                _ => break,
+            };
+            let Some(values) = index
+                .constant(term)
+                .and_then(|term| self.per_channel(&term))
+            else {
+                break;
+            };
+            bias.iter_mut()
+                .zip(values.iter().cycle())
+                .for_each(|(bias, value)| *bias += sign * value);
+            biased = node.output_at(0);
+        }
+        Ok((bias, biased))
+    }
+
+    /// A constant's values, if it broadcasts along every axis of the output but its channels.
+    fn per_channel(&self, constant: &Constant) -> Option<Vec<f64>> {
+        let from_the_end = match self.node.op_type() {
+            "Conv" => self.dims().len() - 2,
+            _ => 1 - self.position,
+        };
+        let fits = |(axis, &size): (usize, &i64)| {
+            size == 1 || axis == from_the_end && size == self.channels() as i64
+        };
+        let values = constant
+            .dims()
+            .iter()
+            .rev()
+            .enumerate()
+            .all(fits)
+            .then(|| constant.values().ok())??;
+        values
+            .iter()
+            .all(|value| value.is_finite())
+            .then_some(values)
+    }
+
     /// The bias of each channel, and the tensor that includes it. A MatMul's is the Add after it.
     pub fn bias(&self, index: &Index<'a>) -> Result<(Vec<f64>, &'a str)> {
         let (channels, output) = (self.channels(), self.node.output_at(0));

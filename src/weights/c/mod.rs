@@ -14,10 +14,46 @@ use crate::onnx::Index;
 use crate::passes::taps;
 use anyhow::{Context, Result, ensure};
 use integer::{FloatLayer, IntegerLayer, Range};
+use std::collections::HashSet;
 use std::path::Path;
 
 pub struct Program {
     layers: Vec<IntegerLayer>,
+    /// The nodes that work on the model's input and are in no function.
+    left_out: Vec<String>,
+}
+
+/// `layers` gives each function's input and output tensor.
+fn left_out<'a>(index: &Index<'a>, layers: impl Iterator<Item = [&'a str; 2]>) -> Vec<String> {
+    let mut written = HashSet::new();
+    for [input, output] in layers {
+        let mut tensor = output;
+        while let Some(node) = index.producer(tensor).filter(|_| tensor != input) {
+            written.insert(tensor);
+            let mut data = node
+                .input
+                .iter()
+                .filter(|name| index.constant(name).is_none());
+            tensor = data.next().map_or(input, String::as_str);
+        }
+    }
+    let mut varying: HashSet<&str> = index
+        .graph
+        .fed_inputs()
+        .iter()
+        .map(|input| input.name())
+        .collect();
+    let mut labels = Vec::new();
+    for node in &index.graph.node {
+        if node.reads().into_iter().any(|name| varying.contains(name)) {
+            varying.extend(node.outputs());
+            labels.extend(
+                (!written.contains(node.output_at(0)) && !node.is("Identity"))
+                    .then(|| node.label()),
+            );
+        }
+    }
+    labels
 }
 
 impl Program {
@@ -33,7 +69,7 @@ impl Program {
         let mut found = Vec::new();
         for quantised in layers {
             let layer = quantised.find(&index)?;
-            let (bias, biased) = layer.bias(&index)?;
+            let (bias, biased) = layer.whole_bias(&index)?;
             let relu = index.only_consumer(biased).filter(|node| node.is("Relu"));
             let ends = [
                 layer.node.input_at(0),
@@ -41,6 +77,7 @@ impl Program {
             ];
             found.push((layer, bias, relu.is_some(), ends));
         }
+        let left_out = left_out(&index, found.iter().map(|(.., ends)| *ends));
         let ends: Vec<(String, String)> = found
             .iter()
             .flat_map(|(.., ends)| ends.map(|tensor| ("calibration".into(), tensor.into())))
@@ -55,7 +92,10 @@ impl Program {
                 .try_for_each(|(range, values)| range.widen(&values.to_f64()))
         })?;
 
-        let mut program = Self { layers: Vec::new() };
+        let mut program = Self {
+            layers: Vec::new(),
+            left_out,
+        };
         for (number, (layer, bias, relu, _)) in found.iter().enumerate() {
             let QuantisedLayer { name, weights, .. } = &layers[number];
             let float = FloatLayer {
@@ -87,7 +127,23 @@ impl Program {
         self.layers.iter().map(|layer| layer.identifier.as_str())
     }
 
+    /// Names what the caller must write to get the model's result.
+    pub fn warning(&self) -> Option<String> {
+        const MOST_NAMED: usize = 12;
+        let (named, more) = self.left_out.split_at(self.left_out.len().min(MOST_NAMED));
+        let more = if more.is_empty() {
+            String::new()
+        } else {
+            format!(" and {} more", more.len())
+        };
+        (!named.is_empty())
+            .then(|| format!("the C code does not compute {}{more}", named.join(", ")))
+    }
+
     pub fn write(&self, folder: &Path) -> Result<()> {
+        self.warning()
+            .iter()
+            .for_each(|warning| log::warn!("{warning}"));
         let [header, source] = Self::FILES.map(|name| folder.join(name));
         files::write(&header, emit::header(&self.layers))?;
         files::write(&source, emit::source(&self.layers))

@@ -275,6 +275,48 @@ fn the_c_code_equals_the_integer_reference_and_follows_the_float_layer() {
 }
 
 #[test]
+fn a_bias_that_is_added_after_a_layer_is_included_and_anything_else_is_named() {
+    let with_addend = |dims: &[i64]| {
+        let (input, output) = (
+            binding("x", DataType::F32, &[1, 4, 5]),
+            binding("y", DataType::F32, &[1, 5, 5]),
+        );
+        let model = model(17, vec![input], output, |patch| {
+            let weights = patch.constant("w", TensorProto::from_f32(&[5, 4, 1], &gaussian(20, 1)));
+            let addend = patch.constant(
+                "b",
+                TensorProto::from_f32(dims, &[3.0, -3.0, 3.0, -3.0, 3.0]),
+            );
+            let product = patch.op("Conv", &["x", &weights]);
+            let sum = patch.op("Add", &[&addend, &product]);
+            patch.op("Relu", &[&sum])
+        });
+        program(&model, &noise(&[1, 4, 5], 1), Normalisation::NONE)
+            .unwrap()
+            .0
+    };
+    for per_channel in [&[1, 5, 1][..], &[5, 1]] {
+        let program = with_addend(per_channel);
+        let signs: Vec<i32> = program.layers[0]
+            .bias
+            .iter()
+            .map(|bias| bias.signum())
+            .collect();
+        assert_eq!(
+            (signs, program.layers[0].relu, program.warning()),
+            (vec![1, -1, 1, -1, 1], true, None)
+        );
+    }
+    let per_frame = with_addend(&[5]);
+    assert_eq!(per_frame.layers[0].bias, [0; 5]);
+    assert!(
+        per_frame
+            .warning()
+            .is_some_and(|warning| warning.contains("t/Add") && warning.contains("t/Relu"))
+    );
+}
+
+#[test]
 fn a_layer_that_could_overflow_is_refused() {
     let model = layer_model("MatMul", &[1, 8], &[8, 4], vec![], false, 1e9);
     assert_refused(
