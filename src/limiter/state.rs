@@ -15,6 +15,19 @@ pub fn length(params: &LimiterParams) -> usize {
     1 + history_frames(params)
 }
 
+/// One signal's state, once this interleaved audio has gone in.
+pub fn after(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f32> {
+    let (frames, history) = (audio.len() / channels, history_frames(params));
+    let of_channel = |channel: usize| {
+        let latest = (frames..frames + history).map(move |frame| {
+            let frame = frame.checked_sub(history);
+            frame.map_or(0.0, |frame| audio[frame * channels + channel])
+        });
+        [(frames % BLOCK) as f32].into_iter().chain(latest)
+    };
+    (0..channels).flat_map(of_channel).collect()
+}
+
 /// The interleaved frames that silence would flush out of one signal's state.
 pub fn flushed(params: &LimiterParams, state: &[f32]) -> Vec<f32> {
     let (length, latency) = (length(params), params.latency());

@@ -124,6 +124,21 @@ impl Patch {
         self.constant(hint, TensorProto::from_f32(&[], &[value]))
     }
 
+    /// Float32 terms times their weights, added up in the order given.
+    pub fn weighted_sum(&mut self, terms: impl IntoIterator<Item = (String, f32)>) -> String {
+        let mut sum = String::new();
+        for (term, tap) in terms {
+            let tap = self.scalar("tap", tap);
+            let weighted = self.op("Mul", &[&term, &tap]);
+            sum = if sum.is_empty() {
+                weighted
+            } else {
+                self.op("Add", &[&sum, &weighted])
+            };
+        }
+        sum
+    }
+
     pub fn ints(&mut self, values: &[i64]) -> String {
         self.constant(
             "ints",

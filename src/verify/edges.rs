@@ -1,6 +1,7 @@
 //! The tail route's own cases, which follow from the specification and not from any codec: lengths
 //! that end inside a block, overshoots near both ends, and levels around every threshold.
 
+use super::bursts;
 use crate::audio::{SampleFormat, gaussian};
 use crate::limiter::{BLOCK, LimiterParams};
 
@@ -47,7 +48,7 @@ pub fn calls(
         "near-the-ends" => maker.near_the_ends(),
         "levels" => maker.levels(params.ceiling.is_off()),
         "held-levels" => maker.held_levels(),
-        _ if params.ceiling.is_true_peak() => maker.between_samples(),
+        _ if params.ceiling.is_true_peak() => [maker.between_samples(), maker.bursts()].concat(),
         _ => Vec::new(),
     }
 }
@@ -153,15 +154,34 @@ impl Maker {
         let calls = shapes.into_iter().flat_map(|shape| {
             let starts = (edge - shape.len() - 1..=edge + 1).chain([0, frames - shape.len()]);
             starts.map(move |start| {
-                let mut audio = self.overshoot(frames, start, 0.0);
-                let samples = audio[start * self.channels + start % self.channels..].iter_mut();
-                for (sample, value) in samples.step_by(self.channels).zip(shape) {
-                    *sample = value * self.ceiling;
-                }
-                audio
+                let scaled = shape.iter().map(|value| value * self.ceiling);
+                self.with_shape(frames, start, scaled)
             })
         });
         calls.collect()
+    }
+
+    fn bursts(&self) -> Vec<Vec<f32>> {
+        let call = |(number, burst): (usize, Vec<f32>)| {
+            self.with_shape(2 * self.margin, self.margin + number % BLOCK, burst)
+        };
+        let bursts = bursts::telling(self.ceiling);
+        bursts.into_iter().enumerate().map(call).collect()
+    }
+
+    /// The quiet tone, with `shape` in place of it on one channel.
+    fn with_shape(
+        &self,
+        frames: usize,
+        start: usize,
+        shape: impl IntoIterator<Item = f32>,
+    ) -> Vec<f32> {
+        let mut audio = self.overshoot(frames, start, 0.0);
+        let samples = audio[start * self.channels + start % self.channels..].iter_mut();
+        for (sample, value) in samples.step_by(self.channels).zip(shape) {
+            *sample = value;
+        }
+        audio
     }
 
     /// One sample at `level` in a quiet tone that shows the gain. Its channel follows from its

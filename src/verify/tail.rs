@@ -11,9 +11,10 @@ use crate::artifacts::{Codec, MOST_LATENTS};
 use crate::audio::SampleFormat;
 use crate::backend::{Runnable, Sizing, Tensor, Tensors};
 use crate::codec::{Lane, Session};
-use crate::limiter::LimiterParams;
+use crate::limiter::{LimiterParams, state};
 use crate::onnx::Model;
 use crate::passes::cut::TAIL_INPUT;
+use crate::passes::limiter::STATE_INPUT;
 use crate::report::Check;
 use anyhow::{Result, ensure};
 
@@ -115,24 +116,29 @@ impl Tail {
         self.run_batch(lane, Tensor::from_f32(&self.shape(audio), audio.into())?)
     }
 
-    fn check_chunking(&mut self, job: &Job, lane: Lane) -> Result<Check> {
+    fn check_chunking(&mut self, job: &Job, lane: Lane) -> Result<[Check; 2]> {
         let (params, channels) = (&job.subject.params, self.channels);
         let chunks = chunking::tail_chunks(params);
         let raw = chunking::tail_signal(params, chunks.iter().sum(), channels);
         let mut samples = raw.iter().copied().chain(std::iter::repeat(0.0));
-        let mut emitted = Vec::new();
+        let (mut fed, mut emitted, mut wrong_states) = (Vec::new(), Vec::new(), 0);
         self.session.reset_stream();
         for frames in chunks.into_iter().chain([self.latency]) {
-            let chunk = samples.by_ref().take(frames * channels).collect();
+            let chunk: Vec<f32> = samples.by_ref().take(frames * channels).collect();
+            fed.extend(&chunk);
             emitted.extend(self.call(lane, Tensor::from_f32(&[1, frames, channels], chunk)?)?);
+            let held = self.session.state(STATE_INPUT)?.map(Tensor::into_f32);
+            wrong_states +=
+                usize::from(held.transpose()? != Some(state::after(params, &fed, channels)));
         }
-        Ok(chunking::check(
-            job,
-            (Route::Tail, lane),
-            channels,
-            &raw,
-            &emitted,
-        ))
+        Ok([
+            chunking::check(job, (Route::Tail, lane), channels, &raw, &emitted),
+            Check::none(
+                check_id("tail", "state", lane),
+                wrong_states,
+                "calls differ",
+            ),
+        ])
     }
 
     /// A loud and a quiet signal at once, on a back end that takes them.
@@ -250,7 +256,7 @@ pub fn run(
             tail.add_batch(&held, tally)?;
         }
         if held.streaming && job.material.selection.only.is_empty() {
-            checks.push(tail.check_chunking(job, tally.profile)?);
+            checks.extend(tail.check_chunking(job, tally.profile)?);
         }
         let left_out = run_edges(job, &mut tail, &held, tally);
         let id = check_id("tail", "every-case", tally.profile);

@@ -1,6 +1,6 @@
 //! The waveform between samples, as ONNX nodes: step 1 in true-peak mode.
 
-use super::Layout;
+use super::layout::Layout;
 use crate::limiter::taps::{GAP_PAIRS, gap_taps};
 use crate::onnx::Patch;
 
@@ -44,7 +44,7 @@ fn gap_levels(patch: &mut Patch, audio: &str, layout: Layout) -> String {
         (&differences, taps.odd),
     ]
     .map(|(terms, taps)| {
-        let point = super::weighted_sum(patch, terms.iter().cloned().zip(taps));
+        let point = patch.weighted_sum(terms.iter().cloned().zip(taps));
         patch.op("Abs", &[&point])
     });
     let quarter = patch.op("Add", &[&even, &odd]);

@@ -4,12 +4,14 @@
 //! TF32.
 
 mod between;
+mod layout;
 pub mod stream;
+
+pub use layout::Layout;
 
 use crate::limiter::taps::{ramp, smoothing_taps};
 use crate::limiter::{BLOCK, Ceiling, LimiterParams};
 use crate::onnx::{Attribute, Patch, TensorProto};
-use serde::{Deserialize, Serialize};
 
 /// The name of the optional run-time ceiling, a float32 scalar.
 pub const CEILING_INPUT: &str = "limiter_ceiling";
@@ -21,32 +23,6 @@ pub const STATE_OUTPUT: &str = "next_limiter_state";
 /// Whether an input or output is the limiter's, and not the decoder's own.
 pub fn is_binding(name: &str) -> bool {
     [CEILING_INPUT, STATE_INPUT, STATE_OUTPUT].contains(&name)
-}
-
-/// Where time is in an audio tensor. From rank 3 on, axis 0 is a batch of independent signals;
-/// all other axes are linked channels.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Layout {
-    pub rank: usize,
-    pub time_axis: usize,
-}
-
-impl Layout {
-    pub const BATCH_CHANNELS_TIME: Self = Self {
-        rank: 3,
-        time_axis: 2,
-    };
-
-    pub fn has_batch(self) -> bool {
-        self.rank >= 3
-    }
-
-    pub fn channel_axes(self) -> Vec<i64> {
-        (usize::from(self.has_batch())..self.rank)
-            .filter(|&axis| axis != self.time_axis)
-            .map(|axis| axis as i64)
-            .collect()
-    }
 }
 
 /// Emits the limiter on the float32 tensor `audio` and returns its output. With `run_time_ceiling`
@@ -180,7 +156,7 @@ impl<'a> Stages<'a> {
             terms.push((self.patch.op("Add", &[&left, &right]), tap));
         }
         terms.push((floors.to_owned(), centre_tap));
-        let sum = weighted_sum(self.patch, terms);
+        let sum = self.patch.weighted_sum(terms);
         // A ramp never leaves the range of its ends, so bounding them bounds every sample's gain.
         self.patch.op("Min", &[&sum, &self.one])
     }
@@ -223,19 +199,4 @@ impl<'a> Stages<'a> {
             },
         )
     }
-}
-
-/// Added up in the order given, as the host does.
-fn weighted_sum(patch: &mut Patch, terms: impl IntoIterator<Item = (String, f32)>) -> String {
-    let mut sum = String::new();
-    for (term, tap) in terms {
-        let tap = patch.scalar("tap", tap);
-        let weighted = patch.op("Mul", &[&term, &tap]);
-        sum = if sum.is_empty() {
-            weighted
-        } else {
-            patch.op("Add", &[&sum, &weighted])
-        };
-    }
-    sum
 }

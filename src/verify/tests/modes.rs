@@ -166,6 +166,17 @@ fn a_limiter_that_drops_its_state_fails_the_chunking_checks() {
 }
 
 #[test]
+fn a_state_that_works_but_is_not_the_specified_one_fails_its_own_check() {
+    let options = mode("0.977", true, S16);
+    let mut twins = twins(&plain_decoder(), options.clone());
+    let mut nodes = twins[0].graph.node.iter_mut();
+    let wraps = nodes.rfind(|node| node.op_type() == "Mod").unwrap();
+    (wraps.op_type, wraps.input) = (Some("Identity".into()), wraps.input[..1].into());
+    let run = verified_as(twins, &options).unwrap();
+    assert_eq!(with_status(&run, Status::Fail), ["tail.state"]);
+}
+
+#[test]
 fn a_decoder_with_its_own_state_and_calls_shorter_than_the_latency_passes() {
     let options = mode("-1dBTP", true, S16);
     let run = verified_as(twins(&with_own_state(), options.clone()), &options).unwrap();

@@ -80,6 +80,37 @@ const EQUIVALENT: &[(&str, &[&str], &str)] = &[
         ],
         "no finite peak is above the largest float, or above infinity",
     ),
+    (
+        "streaming",
+        &[
+            "lim/stream/Squeeze: input 1 has 1 at 0",
+            "lim/stream/Unsqueeze: input 1 has 1 at 0",
+        ],
+        "both axes have size 1",
+    ),
+    (
+        "streaming",
+        &[
+            "lim/stream/Mod: is bypassed by input 0",
+            "lim/stream/Mod: input 1 has 65 at 0",
+        ],
+        "it guards against a state that no call returns",
+    ),
+    (
+        "streaming",
+        &[
+            "lim/stream/Pad: is bypassed*",
+            "lim/stream/Pad*: pads in mode *",
+            "lim/stream/Pad: input 1 has 6? at 3",
+            "lim/stream/Pad_1: input 1 has 1 at 3",
+        ],
+        "the padding lies beyond the reach of any frame that is emitted",
+    ),
+    (
+        "streaming",
+        &["lim/stream/Pad*: input 1 has 1 at 2"],
+        "no gain is gathered from the extra row",
+    ),
 ];
 
 struct Form {
