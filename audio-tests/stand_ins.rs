@@ -55,6 +55,10 @@ fn the_run_says_what_it_resampled_and_simulated() {
 fn the_run_warns_that_upstream_cannot_load_its_plans() {
     BOTH.ran()
         .exits(0, &["will not load in the Stable Audio 3 runtime"]);
+    assert!(
+        !BUILT.ran().stderr.contains("Stable Audio 3"),
+        "the demo is not for that runtime"
+    );
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn the_unmodified_pair_passes() {
 fn the_html_report_has_its_plots_and_loads_nothing() {
     let page = PASSING.folder().text("r.html");
     assert!(page.contains("<h1 class=\"PASS\">"));
-    assert_eq!(page.matches("<svg").count(), 5);
+    assert_eq!(page.matches("<figure").count(), 5);
     assert!(!page.contains("http"));
 }
 
@@ -141,12 +141,18 @@ fn a_mismatch_comes_with_excerpts() {
 
 #[test]
 fn a_mismatch_gives_a_command_that_repeats_it() {
-    let folder = TRUNCATING.folder();
+    let folder = Folder::with_pair(SAME_L, "--no-round");
+    let geometry = "--window 12 --decoder-overlap 3 --encoder-overlap 2";
+    folder.run(&format!("{VERIFY} {geometry} --json 'a b/r.json'"));
     let mismatch = truncation_mismatch(&folder);
     let command = mismatch["repeat"].as_str().unwrap();
-    folder
-        .run(command.strip_prefix("engine-build").unwrap())
+    let elsewhere = Folder::new();
+    let line = command.strip_prefix("engine-build").unwrap();
+    elsewhere
+        .run(&format!("{line} --json 'a b/r.json'"))
         .exits(1, &["FAIL  codec.exact-host"]);
+    assert_eq!(truncation_mismatch(&elsewhere)["first"], mismatch["first"]);
+    assert!(command.contains("--window=12 --decoder-overlap=3 --encoder-overlap=2"));
 }
 
 #[test]

@@ -217,6 +217,12 @@ impl Recipe {
             .1)
     }
 
+    /// Whether the Stable Audio 3 runtime is what usually loads its plans.
+    pub fn is_stable_audio(&self) -> bool {
+        let repository = self.source.repository.as_deref();
+        repository.is_some_and(|name| name.starts_with("stabilityai/stable-audio-3"))
+    }
+
     pub fn tuning_bound_db(&self) -> f64 {
         self.max_tuning_error_db.unwrap_or(USUAL_TUNING_BOUND_DB)
     }

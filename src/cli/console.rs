@@ -80,6 +80,26 @@ pub fn size(bytes: Option<u64>) -> String {
     })
 }
 
+static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Those that have been printed so far, each once.
+pub fn warnings() -> Vec<String> {
+    WARNINGS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone()
+}
+
+fn remember_if_a_warning(record: &Record) {
+    if record.level() == Level::Warn && record.target() != progress::NOTICE {
+        let warning = printable(&record.args().to_string());
+        let mut known = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+        if !known.contains(&warning) {
+            known.push(warning);
+        }
+    }
+}
+
 struct Console {
     lines: env_logger::Logger,
     /// The bar that is showing, and when a line was last printed.
@@ -144,6 +164,7 @@ impl Log for Console {
             _ => {
                 bar.take().inspect(ProgressBar::finish_and_clear);
                 self.lines.log(record);
+                remember_if_a_warning(record);
                 *last_line = Instant::now();
             }
         }

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 #[group(id = "limit")]
 pub struct Arguments {
-    /// WAV, FLAC, AIFF, MP3 or Ogg Vorbis; `-` is standard input
+    /// WAV, AIFF, CAF, FLAC, MP3, M4A, Ogg Vorbis or Opus; `-` is standard input
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// The WAV to write, which may be IN; `-` is standard output

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 #[group(id = "listen")]
 pub struct Arguments {
-    /// WAV, FLAC, AIFF, MP3 or Ogg Vorbis; `-` is standard input
+    /// WAV, AIFF, CAF, FLAC, MP3, M4A, Ogg Vorbis or Opus; `-` is standard input
     #[arg(value_name = "IN", required = true)]
     inputs: Vec<PathBuf>,
     /// The folder for index.html and each input's WAVs

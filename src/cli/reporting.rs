@@ -70,7 +70,9 @@ impl Reporting {
                 Ok(serde_json::to_string_pretty(report)? + "\n")
             }),
             (&self.junit, junit::render),
-            (&self.html, |report| Ok(html::render(report))),
+            (&self.html, |report| {
+                Ok(html::render(report, &console::warnings()))
+            }),
         ];
         if !forms
             .iter()
@@ -120,12 +122,14 @@ fn lines(report: &Report) -> Vec<String> {
 }
 
 fn run_lines(run: &Run) -> Vec<String> {
-    let rounding = run.quantiser_name();
+    let limiter = format!(
+        "ceiling {}, quantiser {}, ",
+        run.limiter.ceiling,
+        run.quantiser_name()
+    );
+    let limiter = if run.has_decoders() { &limiter } else { "" };
     let mut lines = vec![
-        format!(
-            "{}: ceiling {}, quantiser {rounding}, {} suite",
-            run.name, run.limiter.ceiling, run.suite
-        ),
+        format!("{}: {limiter}{} suite", run.name, run.suite),
         run.execution(),
     ];
     lines.extend(run.notes.iter().map(|note| format!("Note: {note}")));

@@ -53,6 +53,18 @@ pub struct Arguments {
     /// The channels that the encoder takes [default: the folder's, or 2]
     #[arg(long, value_name = "N")]
     channels: Option<usize>,
+    /// The latents in a window [default: the folder's, or 256]
+    #[arg(long, value_name = "N")]
+    window: Option<usize>,
+    /// The latents of context around the decoder's windows [default: the folder's, or 16]
+    #[arg(long, value_name = "N")]
+    decoder_overlap: Option<usize>,
+    /// The same for the encoder [default: the folder's, or 8]
+    #[arg(long, value_name = "N")]
+    encoder_overlap: Option<usize>,
+    /// The codes in each codebook, where latents are integer codes [default: the folder's]
+    #[arg(long, value_name = "N")]
+    codebook_size: Option<u32>,
     /// Where WAV excerpts of failures go [default: `failures` in the folder, or beside the report]
     #[arg(long, value_name = "DIR")]
     excerpts: Option<PathBuf>,
@@ -73,6 +85,10 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
         sample_rate,
         samples_per_latent,
         channels,
+        window,
+        decoder_overlap,
+        encoder_overlap,
+        codebook_size,
         ref reporting,
         ..
     } = arguments;
@@ -110,6 +126,10 @@ pub fn run(arguments: &Arguments, native: &Native) -> Result<Status> {
         sample_rate,
         samples_per_latent,
         channels,
+        window,
+        decoder_overlap,
+        encoder_overlap,
+        codebook_size,
         max_error_db: arguments.signals.max_error,
     };
     let excerpts = arguments.excerpts.clone().unwrap_or(home.join(FAILURES));

@@ -36,6 +36,7 @@ pub struct Job<'a> {
     pub profiles: &'a [Profile],
     pub targets: &'a Targets,
     pub contract: Option<&'a Contract>,
+    pub is_stable_audio: bool,
 }
 
 impl Builder {
@@ -94,6 +95,7 @@ impl Builder {
                 profiles,
                 targets,
                 contract,
+                ..
             },
             tensorrt,
         ) = (*job, TensorRt::load(&self.native)?);
@@ -146,7 +148,10 @@ impl Builder {
                 (out.commit_stamped()?, scratch)
             }
         };
-        warn_unless_upstream(tensorrt.version);
+        // A noclip decoder and an encoder serve whichever limited decoder they come with.
+        if job.is_stable_audio && manifest.graft.is_some() && unlike_upstream.is_none() {
+            warn_unless_upstream(tensorrt.version);
+        }
         let caveat = tensorrt.release.caveat(targets);
         let ignored = (options != self.options)
             .then(|| format!("--no-tf32 has no effect in {}", tensorrt.version));

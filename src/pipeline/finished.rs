@@ -28,6 +28,10 @@ pub struct Held {
     pub sample_rate: Option<u32>,
     pub samples_per_latent: Option<usize>,
     pub channels: Option<usize>,
+    pub window: Option<usize>,
+    pub decoder_overlap: Option<usize>,
+    pub encoder_overlap: Option<usize>,
+    pub codebook_size: Option<u32>,
     pub max_error_db: Option<f64>,
 }
 
@@ -242,6 +246,10 @@ impl Held {
         output.format = self.format.unwrap_or(output.format);
         codec.samples_per_latent = self.samples_per_latent.unwrap_or(codec.samples_per_latent);
         codec.channels = self.channels.unwrap_or(codec.channels);
+        codec.window = self.window.unwrap_or(codec.window);
+        codec.decoder_overlap = self.decoder_overlap.unwrap_or(codec.decoder_overlap);
+        codec.encoder_overlap = self.encoder_overlap.unwrap_or(codec.encoder_overlap);
+        codec.codebook_size = self.codebook_size.or(codec.codebook_size);
         codec.check()
     }
 }

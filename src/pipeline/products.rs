@@ -158,6 +158,7 @@ impl<'v> Products<'v> {
                         profiles: &profiles,
                         targets,
                         contract,
+                        is_stable_audio: variant.recipe.is_stable_audio(),
                     };
                     made.record(Role::Plan(member), name, &builder.build(&job)?.0.file);
                 }

@@ -56,7 +56,7 @@ pub fn build_file(
         .map(|source| source.stamp.sha256.as_str())
         .collect();
     let manifest = &Manifest::new(key, file, sources, &model.graph);
-    let contract = Recipe::describing(&recipes, &model.graph).map(|(_, _, part)| &part.contract);
+    let fitting = Recipe::describing(&recipes, &model.graph);
     builder.build(&Job {
         graph,
         model,
@@ -64,7 +64,8 @@ pub fn build_file(
         plan,
         profiles,
         targets,
-        contract,
+        contract: fitting.map(|(_, _, part)| &part.contract),
+        is_stable_audio: fitting.is_some_and(|(recipe, ..)| recipe.is_stable_audio()),
     })
 }
 

@@ -68,12 +68,42 @@ pub struct Sample {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mismatch {
     pub count: u64,
+    /// Where the fault starts in the case of the worst sample.
     pub first: Sample,
     pub worst: Sample,
     pub tolerance_that_would_pass_lsb: u32,
     pub repeat: String,
     /// Short WAVs around the worst sample.
     pub excerpts: Vec<String>,
+    /// The same audio, for the page.
+    #[serde(skip)]
+    pub excerpt: Option<Excerpt>,
+}
+
+/// Interleaved audio around a sample.
+#[derive(Clone, Debug)]
+pub struct Excerpt {
+    pub channels: usize,
+    /// That sample's frame within it.
+    pub worst_frame: usize,
+    pub raw: Vec<f32>,
+    pub expected: Vec<f32>,
+    pub actual: Vec<f32>,
+}
+
+impl Sample {
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        (&self.case, self.frame, self.channel) == (&other.case, other.frame, other.channel)
+    }
+}
+
+impl Mismatch {
+    pub fn extent(&self) -> String {
+        format!(
+            "{} samples differ, by up to {} LSB",
+            self.count, self.tolerance_that_would_pass_lsb
+        )
+    }
 }
 
 impl Check {
@@ -140,22 +170,24 @@ impl Check {
         }
     }
 
-    /// The detail and the mismatch, a line each.
+    /// What a failed check compares, the detail and the mismatch, a line each.
     pub fn explanation(&self) -> Vec<String> {
-        let mut lines: Vec<String> = self.detail.iter().cloned().collect();
-        if let Some(Mismatch {
-            count,
-            first,
-            worst,
-            tolerance_that_would_pass_lsb: tolerance,
-            repeat,
-            excerpts,
-        }) = &self.mismatch
+        let meaning = super::meaning::of(&self.id).filter(|_| self.failed());
+        let mut lines =
+            Vec::from_iter(meaning.map(|sentence| format!("What should hold: {sentence}")));
+        lines.extend(self.detail.clone());
+        if let Some(
+            mismatch @ Mismatch {
+                first,
+                worst,
+                repeat,
+                excerpts,
+                ..
+            },
+        ) = &self.mismatch
         {
-            lines.push(format!(
-                "{count} samples differ; a tolerance of {tolerance} LSB would pass"
-            ));
             lines.extend([
+                mismatch.extent(),
                 format!("first: {first}"),
                 format!("worst: {worst}"),
                 format!("repeat: {repeat}"),

@@ -208,6 +208,16 @@ impl Run {
         has(Status::Pass) && !has(Status::Fail)
     }
 
+    /// False where only an encoder was checked.
+    pub fn has_decoders(&self) -> bool {
+        let is_of_a_decoder = |check: &Check| {
+            !["encoder.", "files."]
+                .iter()
+                .any(|group| check.id.starts_with(group))
+        };
+        self.checks.iter().any(is_of_a_decoder)
+    }
+
     pub fn check(&self, id: &str) -> Option<&Check> {
         self.checks.iter().find(|check| check.id == id)
     }

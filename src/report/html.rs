@@ -1,7 +1,7 @@
 //! The report as one HTML file that needs no network.
 
 use super::plot::{Line, figure};
-use super::{Report, Run, Status, Study, StudyLevel, Trace};
+use super::{Check, Report, Run, Status, Study, StudyLevel, Trace, failure, meaning};
 use crate::audio::decibels;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -27,25 +27,22 @@ pub fn table<const N: usize>(
     head: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Markup {
-    let status = |cell: &str| {
-        ["PASS", "FAIL", "SKIP"]
-            .into_iter()
-            .find(|&status| status == cell)
-    };
     html! {
         .scroll { table {
             tr { @for cell in head { th { (cell) } } }
-            @for row in rows { tr { @for cell in &row { td class=[status(cell)] { (cell) } } } }
+            @for row in rows { tr { @for (head, cell) in head.iter().zip(&row) { td data-head=(head) { (cell) } } } }
         } }
     }
 }
 
-pub fn render(report: &Report) -> String {
+/// `warnings` are those that the run has printed.
+pub fn render(report: &Report, warnings: &[String]) -> String {
     let count = |status| report.count(status);
     let body = html! {
         h1 class=(report.verdict) { (report.verdict) }
         p { (count(Status::Pass)) " checks passed, " (count(Status::Fail)) " failed, " (count(Status::Skip)) " skipped." }
         p.soft { (report.created) @for (name, version) in &report.versions { " · " (name) " " (version) } }
+        @for warning in warnings { p.warning { strong { "Warning: " } (warning) } }
         @if let Some(baseline) = &report.baseline {
             h2 { "Against the baseline of " (baseline.created) }
             @for regression in &baseline.regressions { p.FAIL { (regression) } }
@@ -53,20 +50,66 @@ pub fn render(report: &Report) -> String {
             @for change in &baseline.changes { p.soft { "Changed: " (change) } }
         }
         @for run in &report.runs { (run_section(run)) }
+        @if report.runs.iter().flat_map(|run| &run.checks).any(|check| check.mismatch.is_some()) {
+            script { (PreEscaped(include_str!("copy.js"))) }
+        }
     };
-    page(&format!("{} · engine-build", report.verdict), "", &body)
+    let title = format!("{} · engine-build", report.verdict);
+    page(&title, include_str!("report.css"), &body)
+}
+
+/// What the run was held to. An encoder alone has no limiter.
+fn settings(run: &Run) -> Markup {
+    let (limiter, mut rows) = (&run.limiter, vec![("Suite", run.suite.clone())]);
+    if run.has_decoders() {
+        let ceiling = limiter.ceiling;
+        let is_linear = !ceiling.is_true_peak() && !ceiling.is_off();
+        let level = is_linear.then(|| format!(" ({:.2} dBFS)", ceiling.decibels()));
+        rows.extend([
+            ("Ceiling", format!("{ceiling}{}", level.unwrap_or_default())),
+            ("Quantiser", run.quantiser_name().into()),
+            (
+                "Output",
+                format!("{} at {} Hz", run.sample_format, limiter.sample_rate()),
+            ),
+        ]);
+        rows.extend(
+            limiter
+                .streaming
+                .then(|| ("Streaming", format!("a latency of {}", limiter.delay()))),
+        );
+    }
+    rows.push(("Back end", run.backend.clone()));
+    html! { dl.settings { @for (name, value) in rows { dt { (name) } dd { (value) } } } }
+}
+
+fn check_table(checks: &[Check]) -> Markup {
+    html! {
+        table.checks {
+            tr { th { "Result" } th { "Check" } th { "Measured" } th { "Limit" } }
+            @for check in checks {
+                @let is_skipped = check.status == Status::Skip;
+                tr {
+                    td class=(check.status) { (check.status) }
+                    td.about colspan=[is_skipped.then_some(3)] {
+                        span.id { (check.id) }
+                        span.soft { (meaning::of(&check.id).unwrap_or_default()) }
+                        @if let Some(reason) = check.detail.as_ref().filter(|_| !check.failed()) {
+                            span.soft { @if is_skipped { "Not checked: " } (reason) "." }
+                        }
+                    }
+                    @if !is_skipped {
+                        td.figure data-head="Measured" { (check.measured_text()) }
+                        td.figure data-head="Limit" { (check.limit_text()) }
+                    }
+                }
+            }
+        }
+    }
 }
 
 fn run_section(run: &Run) -> Markup {
     let status = Status::of(run.passed());
-    let checks = run.checks.iter().map(|check| {
-        [
-            check.status.to_string(),
-            check.id.clone(),
-            check.measured_text(),
-            check.limit_text(),
-        ]
-    });
     let cases = run.cases.iter().map(|case| {
         let [calls, samples, limited, differing] = [
             case.calls,
@@ -88,16 +131,16 @@ fn run_section(run: &Run) -> Markup {
     });
     html! {
         h2 { span class=(status) { (status) } " " (run.name) }
-        p { strong { (run.execution()) } }
-        @for note in &run.notes { p.soft { "Note: " (note) } }
-        @for check in run.checks.iter().filter(|check| check.detail.is_some() || check.mismatch.is_some()) {
-            h3 class=(check.status) { (check.status) " " (check.id) }
-            pre { (check.explanation().join("\n")) }
-        }
-        (table(["Result", "Check", "Measured", "Limit"], checks))
-        .plots {
-            @if let Some(trace) = &run.trace { (trace_plots(trace)) }
-            @if !run.study.is_empty() { (study_plots(&run.study)) }
+        (settings(run))
+        p { (run.execution()) }
+        @for note in &run.notes { p.warning { "Note: " (note) } }
+        (failure::sections(run))
+        @if !run.checks.is_empty() { h3 { "All checks" } (check_table(&run.checks)) }
+        @if run.trace.is_some() || !run.study.is_empty() {
+            .plots {
+                @if let Some(trace) = &run.trace { (trace_plots(trace)) }
+                @if !run.study.is_empty() { (study_plots(&run.study)) }
+            }
         }
         @if let Some(figures) = &run.quantiser {
             h3 { "Quantisers on the decoder's audio" }
@@ -109,11 +152,11 @@ fn run_section(run: &Run) -> Markup {
             h3 { "Precision" }
             pre { (precision.join("\n")) }
         }
-        details { summary { "Quantiser study" } (study_table(&run.study)) }
-        details {
+        @if !run.study.is_empty() { details { summary { "Quantiser study" } (study_table(&run.study)) } }
+        @if !run.cases.is_empty() { details {
             summary { "Cases" }
             (table(["Case", "Route", "Calls", "Samples", "Raw peak", "PCM peak", "Limited", "Differing"], cases))
-        }
+        } }
         details {
             summary { "Files" }
             (table(["File", "Bytes", "SHA-256"], run.files.iter().map(|file| [file.path.clone(), file.bytes.to_string(), file.sha256.clone()])))
@@ -148,9 +191,9 @@ fn study_table(studies: &[Study]) -> Markup {
             "Quantiser",
             "Tone",
             "Error to signal",
-            "Theory",
+            "In theory",
             "THD+N",
-            "Theory",
+            "In theory",
             "DC (theory: 0)",
         ],
         rows,

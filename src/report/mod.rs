@@ -3,13 +3,15 @@
 mod baseline;
 mod check;
 mod data;
+mod failure;
 pub mod html;
 pub mod junit;
-pub mod plot;
+pub mod meaning;
+mod plot;
 #[cfg(test)]
 mod tests;
 
-pub use check::{Bound, Check, Mismatch, Sample, Status};
+pub use check::{Bound, Check, Excerpt, Mismatch, Sample, Status};
 
 pub use data::{
     CaseSummary, Comparison, FileRecord, PrecisionError, QuantiserError, Quantisers, Report, Role,

@@ -2,12 +2,6 @@
 
 use maud::{Markup, html};
 
-const WIDTH: f64 = 520.0;
-const HEIGHT: f64 = 260.0;
-const LEFT: f64 = 58.0;
-const BOTTOM: f64 = 42.0;
-const EDGE: f64 = 12.0;
-
 pub struct Line {
     /// Empty for a line that the legend leaves out.
     pub label: String,
@@ -35,7 +29,7 @@ impl Axis {
         } else {
             (low - 0.5, low + 0.5)
         };
-        let rough = (high - low) / 6.0;
+        let rough = (high - low) / 4.0;
         let decade = 10f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
@@ -64,6 +58,7 @@ impl Axis {
     }
 }
 
+/// Places are percentages, so that the plot stretches to any width and its text keeps its size.
 pub fn figure(title: &str, x_label: &str, y_label: &str, lines: &[Line]) -> Markup {
     let [x_axis, y_axis] = [0, 1].map(|axis| {
         Axis::around(
@@ -73,18 +68,8 @@ pub fn figure(title: &str, x_label: &str, y_label: &str, lines: &[Line]) -> Mark
                 .map(|point| point[axis]),
         )
     });
-    let x = |value: f64| {
-        format!(
-            "{:.1}",
-            LEFT + x_axis.share(value) * (WIDTH - LEFT - 2.0 * EDGE)
-        )
-    };
-    let y = |value: f64| {
-        format!(
-            "{:.1}",
-            EDGE + (1.0 - y_axis.share(value)) * (HEIGHT - BOTTOM - EDGE)
-        )
-    };
+    let x = |value: f64| format!("{:.2}", 100.0 * x_axis.share(value));
+    let y = |value: f64| format!("{:.2}", 100.0 * (1.0 - y_axis.share(value)));
     let path = |line: &Line| {
         line.points
             .iter()
@@ -95,25 +80,26 @@ pub fn figure(title: &str, x_label: &str, y_label: &str, lines: &[Line]) -> Mark
     html! {
         figure {
             figcaption {
-                strong { (title) }
+                strong { (title) } " " span.soft { "(" (y_label) ")" }
                 @for line in lines.iter().filter(|line| !line.label.is_empty()) {
                     " " span class={ "key c" (line.colour) } { (line.label) }
                 }
             }
-            svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
+            .plot { svg role="img" aria-label=(title) {
                 @for (value, label) in y_axis.ticks() {
-                    line.grid x1=(LEFT) x2=(x(x_axis.high)) y1=(y(value)) y2=(y(value)) {}
-                    text x=(LEFT - 6.0) y=(y(value)) dy="4" text-anchor="end" { (label) }
+                    line.grid x1="0" x2="100%" y1={ (y(value)) "%" } y2={ (y(value)) "%" } {}
+                    text x="-6" y={ (y(value)) "%" } dy="4" text-anchor="end" { (label) }
                 }
                 @for (value, label) in x_axis.ticks() {
-                    text x=(x(value)) y=(HEIGHT - BOTTOM + 16.0) text-anchor="middle" { (label) }
+                    text x={ (x(value)) "%" } y="100%" dy="20" text-anchor="middle" { (label) }
                 }
-                text x=((WIDTH + LEFT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" { (x_label) }
-                text transform={ "translate(13 " ((HEIGHT - BOTTOM) / 2.0) ") rotate(-90)" } text-anchor="middle" { (y_label) }
-                @for line in lines {
-                    polyline class={ "c" (line.colour) @if line.dashed { " dashed" } } points=(path(line)) {}
+                text x="50%" y="100%" dy="38" text-anchor="middle" { (x_label) }
+                svg viewBox="0 0 100 100" preserveAspectRatio="none" {
+                    @for line in lines {
+                        polyline class={ "c" (line.colour) @if line.dashed { " dashed" } } points=(path(line)) {}
+                    }
                 }
-            }
+            } }
         }
     }
 }

@@ -43,7 +43,7 @@ fn nothing_checked_never_passes() {
 #[test]
 fn names_stay_text_in_html_and_xml() {
     let report = report(vec![check("a", 2.0)]);
-    let (page, xml) = (html::render(&report), junit::render(&report).unwrap());
+    let (page, xml) = (html::render(&report, &[]), junit::render(&report).unwrap());
     assert!(!page.contains("<script") && page.contains("&lt;script&gt;"));
     assert!(
         !xml.contains("<script")
@@ -155,4 +155,17 @@ fn a_new_check_is_no_regression_against_a_report_without_it() {
         });
     });
     assert!(found.is_empty(), "{found:?}");
+}
+
+#[test]
+fn the_manual_gives_each_check_the_sentence_that_the_report_does() {
+    let manual = include_str!("../../docs/verify.md");
+    for (name, sentence) in meaning::MEANINGS {
+        let is_its_row = |line: &str| line.contains(&format!("{name}`")) && line.contains(sentence);
+        assert!(manual.lines().any(is_its_row), "{name}");
+    }
+    assert_eq!(
+        meaning::of("tail.exact-host.profile-1"),
+        Some(meaning::MEANINGS[0].1)
+    );
 }

@@ -1,35 +1,68 @@
 //! Turns a failed comparison into something to act on.
 
 use super::cases::Call;
-use super::differences::{Differences, Excerpt, Observed};
+use super::differences::{Differences, Observed};
 use super::exactness::Tally;
 use super::job::Job;
 use super::raw::RawAudio;
-use super::suite::{Level, Route};
-use super::{Pair, Subject, variations};
-use crate::artifacts::Codec;
+use super::suite::Route;
+use super::{Pair, Subject, repeat};
 use crate::audio::quantise::Rounding;
 use crate::audio::{Format, SampleFormat, WavWriter};
 use crate::backend::{GraphSource, Runnable};
 use crate::onnx::Model;
 use crate::passes::cut::{self, PROBE_OUTPUT, Splice};
 use crate::passes::record::Record;
-use crate::report::{Check, Mismatch};
+use crate::report::{Check, Excerpt, Mismatch};
 use anyhow::{Context, Result};
-use std::path::Path;
+
+/// From this frame on, float32 cannot hold a position and a half.
+const INEXACT_FRAME: u64 = 1 << 23;
 
 /// A tally's checks, with the samples behind each failure. `cause` is said of inexact ones.
 pub fn explained(job: &Job, tally: &Tally, cause: Option<&str>) -> Vec<Check> {
     let explain = |(mut check, differences): (Check, Option<&Differences>)| {
         if let Some(differences) = differences.filter(|_| check.failed()) {
-            check.detail = cause
-                .filter(|_| check.id.contains(".exact-"))
-                .map(String::from);
+            let probed = cause.filter(|_| check.id.contains(".exact-"));
+            let causes: Vec<&str> = probed
+                .into_iter()
+                .chain(likely_cause(tally, &check, differences))
+                .collect();
+            check.detail = (!causes.is_empty()).then(|| causes.join("; "));
             check.mismatch = mismatch(job, &check.id, differences);
         }
         check
     };
     tally.checks().into_iter().map(explain).collect()
+}
+
+/// What the pattern of the differences shows.
+fn likely_cause(tally: &Tally, check: &Check, differences: &Differences) -> Option<&'static str> {
+    let (first, (_, excerpt)) = (differences.first.as_ref()?, differences.worst.as_ref()?);
+    let mut pairs = excerpt.actual.iter().zip(&excerpt.expected);
+    let is_truncated = differences.largest <= 1.0
+        && pairs.all(|(actual, expected)| actual.abs() <= expected.abs());
+    Some(match check.id.split('.').nth(1)? {
+        _ if tally.route == Route::Tail
+            && (INEXACT_FRAME..INEXACT_FRAME + (1 << 16)).contains(&first.frame) =>
+        {
+            "the output is right up to frame 2^23 and drifts from there, as it does when a Resize computes its positions in float32; interpolate the gain with a constant ramp"
+        }
+        _ if is_truncated => {
+            "the samples that differ are one step too near zero, so the tail truncates where it should round"
+        }
+        _ if differences.largest <= 1.0 => {
+            "no sample is more than one step off, which points to the rounding and not to the gain"
+        }
+        "ceiling" => "the limiter lets peaks through, or has a higher ceiling than it is held to",
+        "transparent" => {
+            "the tail changes audio that needs no limiting, as a lower ceiling or a wrong scale would"
+        }
+        _ if tally.route == Route::Tail => {
+            "the signal went straight into the tail, so the limiter's gain or the scale after it is wrong, and not the rest of the decoder"
+        }
+        _ => return None,
+    })
 }
 
 /// Writes the excerpts too.
@@ -41,8 +74,9 @@ pub fn mismatch(job: &Job, check: &str, differences: &Differences) -> Option<Mis
         first: differences.first.clone()?,
         worst: worst.clone(),
         tolerance_that_would_pass_lsb: differences.largest.ceil() as u32,
-        repeat: repeat_command(job, job.subject.decoders.as_ref()?, &worst.case),
+        repeat: repeat::command(job, job.subject.decoders.as_ref()?, &worst.case),
         excerpts: excerpts.unwrap_or_default(),
+        excerpt: Some(excerpt.clone()),
     })
 }
 
@@ -170,95 +204,4 @@ fn write_excerpts(job: &Job, check: &str, excerpt: &Excerpt) -> Result<Vec<Strin
         ("actual", scaled(&excerpt.actual)),
     ];
     tracks.into_iter().map(write).collect()
-}
-
-struct CommandLine(Vec<String>);
-
-impl CommandLine {
-    fn option(&mut self, flag: &str, value: impl ToString) {
-        self.0.push(format!(
-            "--{flag}={}",
-            shlex::try_quote(&value.to_string()).unwrap_or_default()
-        ));
-    }
-
-    fn unless_usual<T: PartialEq + ToString>(&mut self, flag: &str, value: T, usual: T) {
-        if value != usual {
-            self.option(flag, value);
-        }
-    }
-
-    fn paths(&mut self, flag: &str, paths: impl IntoIterator<Item: AsRef<Path>>) {
-        paths
-            .into_iter()
-            .for_each(|path| self.option(flag, path.as_ref().display()));
-    }
-
-    fn switch(&mut self, flag: &str, is_on: bool) {
-        self.0.extend(is_on.then(|| format!("--{flag}")));
-    }
-}
-
-fn repeat_command(job: &Job, pair: &Pair, case: &str) -> String {
-    let (subject, selection) = (job.subject, &job.material.selection);
-    let mut line = CommandLine(vec!["engine-build verify".into()]);
-    line.paths("limited", pair.limited.path_on(job.backend));
-    line.paths("noclip", pair.noclip.path_on(job.backend));
-    line.paths(
-        "encoder",
-        subject
-            .encoder
-            .as_ref()
-            .and_then(|encoder| encoder.path_on(job.backend)),
-    );
-    line.paths("wav", &selection.wavs);
-    line.paths("latent", &selection.latents);
-    line.paths("inputs", &selection.inputs);
-    line.paths("suite-file", &selection.suite_files);
-    line.paths("tensorrt", &job.native.tensorrt);
-    line.paths("plugin", &job.native.plugins);
-    line.option(
-        "backend",
-        if job.backend.runs_engines() {
-            "tensorrt"
-        } else {
-            "cpu"
-        },
-    );
-    line.option("ceiling", subject.params.ceiling);
-    line.option("sample-rate", subject.params.sample_rate());
-    line.unless_usual(
-        "samples-per-latent",
-        subject.codec.samples_per_latent,
-        Codec::default().samples_per_latent,
-    );
-    line.unless_usual(
-        "channels",
-        subject.codec.channels,
-        Codec::default().channels,
-    );
-    selection
-        .profile
-        .into_iter()
-        .for_each(|profile| line.option("profile", profile));
-    line.unless_usual("gain-db", selection.conversion.gain_db, 0.0);
-    line.unless_usual(
-        "suite",
-        if selection.level == Level::Nightly {
-            "nightly"
-        } else {
-            "quick"
-        },
-        "quick",
-    );
-    // A derived case comes from the others, and so needs them.
-    if !case.starts_with(variations::PREFIX) {
-        line.option("case", case);
-    }
-    line.unless_usual("format", subject.output.format, SampleFormat::S16);
-    line.switch("streaming", subject.params.streaming);
-    line.switch("no-round", subject.output.rounding == Rounding::Truncate);
-    line.switch("no-chunking", !job.setting().splits());
-    line.switch("downmix", selection.conversion.downmix);
-    line.0.join(" ")
 }

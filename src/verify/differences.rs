@@ -1,7 +1,9 @@
 //! The samples that are further from an expectation than it allows.
 
 use super::expectation::Expectation;
-use crate::report::Sample;
+use crate::report::{Excerpt, Sample};
+
+use std::collections::HashMap;
 
 const EXCERPT_SECONDS: f64 = 0.25;
 
@@ -16,19 +18,15 @@ pub struct Observed<'a> {
     pub pcm: &'a [f32],
 }
 
-pub struct Excerpt {
-    pub channels: usize,
-    pub raw: Vec<f32>,
-    pub expected: Vec<f32>,
-    pub actual: Vec<f32>,
-}
-
 #[derive(Default)]
 pub struct Differences {
     pub count: u64,
     /// In LSBs, over all samples, allowed or not.
     pub largest: f64,
+    /// Where the fault starts in the case of the worst sample.
     pub first: Option<Sample>,
+    /// By case: its first sample that counts, and whether that is more than rounding.
+    starts: HashMap<String, (Sample, bool)>,
     pub worst: Option<(Sample, Excerpt)>,
 }
 
@@ -56,14 +54,18 @@ impl Differences {
                 actual: call.pcm[at],
             }
         };
-        let mut worst = None;
+        let (mut worst, mut start, rounding) = (None, None, expectation.reference_tolerance());
         for at in (0..call.pcm.len()).filter(|&at| call.pcm[at] != expected(at)) {
             // A NaN is as far off as anything can be.
             let distance = (f64::from(call.pcm[at]) - f64::from(expected(at))).abs() / lsb;
             let distance = distance.min(f32::MAX.into());
             if distance > allowed {
                 self.count += 1;
-                self.first.get_or_insert_with(|| sample(at));
+                if start
+                    .is_none_or(|(_, is_serious): (usize, bool)| !is_serious && distance > rounding)
+                {
+                    start = Some((at, distance > rounding));
+                }
                 worst = if distance > self.largest {
                     Some(at)
                 } else {
@@ -72,12 +74,23 @@ impl Differences {
             }
             self.largest = self.largest.max(distance);
         }
+        if let Some((at, is_serious)) = start
+            && self
+                .starts
+                .get(call.case)
+                .is_none_or(|(_, was_serious)| is_serious && !was_serious)
+        {
+            self.starts
+                .insert(call.case.into(), (sample(at), is_serious));
+        }
         if let Some(at) = worst {
+            self.first = self.starts.get(call.case).map(|(sample, _)| sample.clone());
             let frame_start = at - at % call.channels;
             let reach = (EXCERPT_SECONDS * rate) as usize * call.channels;
             let around = frame_start.saturating_sub(reach)..call.pcm.len().min(frame_start + reach);
             let excerpt = Excerpt {
                 channels: call.channels,
+                worst_frame: (frame_start - around.start) / call.channels,
                 raw: call.raw[around.clone()].into(),
                 actual: call.pcm[around.clone()].into(),
                 expected: around.map(&expected).collect(),

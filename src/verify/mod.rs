@@ -3,6 +3,7 @@
 mod against_graph;
 mod audition;
 mod behaviour;
+mod bursts;
 mod cases;
 mod ceilings;
 mod chunking;
@@ -20,6 +21,7 @@ mod overflow;
 mod quantiser;
 mod raw;
 mod reference_error;
+mod repeat;
 mod run;
 mod seams;
 mod signals;

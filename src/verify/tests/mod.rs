@@ -13,7 +13,7 @@ use crate::backend::Runnable;
 use crate::backend::native::Native;
 use crate::onnx::{Attribute, DataType, Model, Patch, TensorProto, ValueInfo};
 use crate::passes::graft;
-use crate::report::{Run, Status};
+use crate::report::{Run, Status, meaning};
 use crate::testing::*;
 use anyhow::Result;
 
@@ -123,6 +123,11 @@ fn with_status(run: &Run, status: Status) -> Vec<&str> {
 fn assert_passes(run: &Run) {
     let failed: Vec<_> = run.checks.iter().filter(|check| check.failed()).collect();
     assert!(run.passed(), "{failed:#?}");
+    let unexplained = run
+        .checks
+        .iter()
+        .find(|check| meaning::of(&check.id).is_none());
+    assert!(unexplained.is_none(), "{unexplained:?}");
 }
 
 /// Returns the check's explanation.
