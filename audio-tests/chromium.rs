@@ -97,6 +97,26 @@ impl Browser {
         )
     }
 
+    #[track_caller]
+    pub fn number(&self, expression: &str) -> f64 {
+        self.get(expression).as_f64().unwrap()
+    }
+
+    /// Picks an option of a `select`, counting from 0.
+    #[track_caller]
+    pub fn choose(&self, select: &str, option: usize) {
+        let selector = format!("{select} option:nth-child({})", option + 1);
+        let found = self.post(
+            "/element",
+            json!({ "using": "css selector", "value": selector }),
+        );
+        let id = found.as_object().unwrap().values().next().unwrap();
+        self.post(
+            &format!("/element/{}/click", id.as_str().unwrap()),
+            json!({}),
+        );
+    }
+
     /// The visible text of the first element that matches.
     #[track_caller]
     pub fn text(&self, selector: &str) -> String {

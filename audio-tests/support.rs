@@ -215,6 +215,18 @@ impl Folder {
 
     /// A float WAV of a tone that differs between the channels.
     pub fn tone(&self, name: &str, peak: f32, frames: usize, rate: u32, channels: u16) {
+        self.shaped_tone(name, |_| peak, frames, rate, channels);
+    }
+
+    /// With a peak for each frame.
+    pub fn shaped_tone(
+        &self,
+        name: &str,
+        peak: impl Fn(usize) -> f32,
+        frames: usize,
+        rate: u32,
+        channels: u16,
+    ) {
         let spec = hound::WavSpec {
             channels,
             sample_rate: rate,
@@ -226,7 +238,9 @@ impl Folder {
             let (frame, channel) = (at / usize::from(channels), at % usize::from(channels));
             let carrier = (frame as f32 * 0.0713 + channel as f32).sin();
             let envelope = (frame as f32 * 0.0007).cos();
-            writer.write_sample(peak * carrier * envelope).unwrap();
+            writer
+                .write_sample(peak(frame) * carrier * envelope)
+                .unwrap();
         }
         writer.finalize().unwrap();
     }

@@ -1,7 +1,10 @@
 //! The stretches of audio that the page embeds: a browser will not let it read the files beside it.
 
-use super::tracks::{CLIPPED, LIMITED, OUTLINE_FRAMES, RAW, Rendered, as_float};
+use super::tracks::{
+    CLIPPED, ERROR_GAIN, ERRORS, LIMITED, OUTLINE_FRAMES, RAW, Rendered, as_float,
+};
 use crate::audio::meter::{Levels, Meter};
+use crate::audio::quantise::FULL_SCALE;
 use crate::audio::{Format, power_to_decibels, spectrum};
 use crate::limiter::host::Limiter;
 use crate::limiter::reduction::reduction_db;
@@ -11,15 +14,20 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use std::f64::consts::PI;
+use std::ops::Range;
 
 pub const SPECTROGRAM_SIZE: [usize; 2] = [320, 128];
 const SPECTROGRAM_FRAMES: usize = 1024;
-const SPECTROGRAM_RANGE_DB: f64 = 110.0;
+pub const SPECTROGRAM_RANGE_DB: f64 = 110.0;
+/// An error is at most 1.5 steps, so a byte holds it in 84ths of a step. What that loses is 38 dB
+/// under the rounding error, and floats would double the page.
+pub const ERROR_UNIT: f32 = ERROR_GAIN / FULL_SCALE / 84.0;
 
 /// Samples are little-endian and in base64.
 #[derive(Serialize)]
 pub struct Excerpt {
     pub start: f64,
+    pub seconds: f64,
     /// When the gain is lowest.
     pub moment: f64,
     pub reduction_db: f64,
@@ -27,6 +35,8 @@ pub struct Excerpt {
     raw: String,
     /// Int16.
     limited: String,
+    /// Int8, in `ERROR_UNIT`s: the amplified errors of rounding, of truncation and of dither.
+    errors: Vec<String>,
     /// Float32, one per block.
     gains: String,
     /// Of the raw, the clipped and the limited track.
@@ -64,41 +74,81 @@ pub fn choose(
             chosen.push(point);
         }
     }
-    let cut = |point: usize| {
-        let (moment, channels) = (point * OUTLINE_FRAMES, format.channels);
-        let start = moment.saturating_sub(length / 2).min(take.frames - length) / BLOCK * BLOCK;
-        let samples = start * channels..(start + length) * channels;
-        let (raw, limited_pcm): (Vec<f32>, Vec<i16>) = (
-            take.read(RAW, samples.clone())?,
-            take.read(LIMITED, samples.clone())?,
-        );
-        let (clipped, limited) = (
-            as_float(&take.read(CLIPPED, samples)?),
-            as_float(&limited_pcm),
-        );
-        let levels = |audio: &[f32]| {
-            Meter::new(format).and_then(|mut meter| meter.add(audio).map(|()| meter.levels()))
-        };
-        let removed = |kept: &[f32]| {
-            raw.iter()
-                .zip(kept)
-                .map(|(raw, kept)| raw - kept)
-                .collect::<Vec<f32>>()
-        };
-        let gains = Limiter::new(params, channels).block_gains(&raw);
-        Ok(Excerpt {
-            start: start as f64 / f64::from(format.rate),
-            moment: moment as f64 / f64::from(format.rate),
-            reduction_db: reduction_db(outline[point].gain),
-            raw: base64(&raw),
-            limited: base64(&limited_pcm),
-            gains: base64(&gains[1..gains.len() - 1]),
-            levels: [levels(&raw)?, levels(&clipped)?, levels(&limited)?],
-            spectrograms: [&clipped, &limited, &removed(&clipped), &removed(&limited)]
-                .map(|audio| base64(&spectrogram(audio, channels))),
-        })
-    };
+    let cut = |point| cut(take, point, length, format, params);
     chosen.into_iter().map(cut).collect()
+}
+
+/// `length` frames around a point of the outline.
+fn cut(
+    take: &Rendered,
+    point: usize,
+    length: usize,
+    format: Format,
+    params: &LimiterParams,
+) -> Result<Excerpt> {
+    let (around, channels) = (point * OUTLINE_FRAMES, format.channels);
+    let start = around.saturating_sub(length / 2).min(take.frames - length) / BLOCK * BLOCK;
+    let samples = start * channels..(start + length) * channels;
+    let (raw, limited_pcm): (Vec<f32>, Vec<i16>) = (
+        take.read(RAW, samples.clone())?,
+        take.read(LIMITED, samples.clone())?,
+    );
+    let (clipped, limited) = (
+        as_float(&take.read(CLIPPED, samples.clone())?),
+        as_float(&limited_pcm),
+    );
+    let levels = |audio: &[f32]| {
+        Meter::new(format).and_then(|mut meter| meter.add(audio).map(|()| meter.levels()))
+    };
+    let removed = |kept: &[f32]| {
+        raw.iter()
+            .zip(kept)
+            .map(|(raw, kept)| raw - kept)
+            .collect::<Vec<f32>>()
+    };
+    let error = |track: usize| {
+        let error: Vec<f32> = take.read(track, samples.clone())?;
+        let units = error.iter().map(|error| (error / ERROR_UNIT).round() as i8);
+        Ok(base64(&units.collect::<Vec<_>>()))
+    };
+    let gains = block_gains(take, start..start + length, channels, params)?;
+    let seconds = |frames: usize| frames as f64 / f64::from(format.rate);
+    Ok(Excerpt {
+        start: seconds(start),
+        seconds: seconds(length),
+        moment: seconds(start + moment(&raw, &gains, around - start, channels)),
+        reduction_db: reduction_db(take.outline[point].gain),
+        raw: base64(&raw),
+        limited: base64(&limited_pcm),
+        errors: ERRORS.into_iter().map(error).collect::<Result<_>>()?,
+        gains: base64(&gains),
+        levels: [levels(&raw)?, levels(&clipped)?, levels(&limited)?],
+        spectrograms: [&clipped, &limited, &removed(&clipped), &removed(&limited)]
+            .map(|audio| base64(&spectrogram(audio, channels))),
+    })
+}
+
+/// Peaks just outside the frames pull the gain down inside them, so those are read too.
+fn block_gains(
+    take: &Rendered,
+    frames: Range<usize>,
+    channels: usize,
+    params: &LimiterParams,
+) -> Result<Vec<f32>> {
+    let first = frames.start.saturating_sub(params.margin());
+    let end = take.frames.min(frames.end + params.margin());
+    let audio = take.read(RAW, first * channels..end * channels)?;
+    let gains = Limiter::new(params, channels).block_gains(&audio);
+    Ok(gains[1 + (frames.start - first) / BLOCK..][..frames.len().div_ceil(BLOCK)].to_vec())
+}
+
+/// The frame with the lowest gain, and then the highest peak, in the outline's point at `around`.
+fn moment(raw: &[f32], gains: &[f32], around: usize, channels: usize) -> usize {
+    let samples = around * channels..raw.len().min((around + OUTLINE_FRAMES) * channels);
+    let gain = |sample: usize| gains[sample / channels / BLOCK];
+    let deepest = samples
+        .min_by(|&a, &b| (gain(a).total_cmp(&gain(b))).then(raw[b].abs().total_cmp(&raw[a].abs())));
+    deepest.unwrap_or(raw.len()) / channels
 }
 
 /// Hann-windowed, linear in frequency, with the channels' power averaged.
@@ -108,7 +158,10 @@ fn spectrogram(audio: &[f32], channels: usize) -> Vec<u8> {
         .map(|at| 2.0 * (PI * at as f64 / SPECTROGRAM_FRAMES as f64).sin().powi(2))
         .collect();
     let column = |column: usize| {
-        let start = frames.saturating_sub(SPECTROGRAM_FRAMES) * column / (columns - 1);
+        // Centred on the column's own time, so that the picture agrees with the time axis.
+        let start = (frames * (2 * column + 1) / (2 * columns))
+            .saturating_sub(SPECTROGRAM_FRAMES / 2)
+            .min(frames.saturating_sub(SPECTROGRAM_FRAMES));
         let mut bands = vec![0.0; rows];
         for channel in 0..channels {
             let sample = |at: usize| {

@@ -12,8 +12,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// 60 dB, as the files' names say.
-const ERROR_GAIN: f32 = 1000.0;
+/// As the files' names say.
+pub const ERROR_GAIN_DB: u32 = 60;
+pub const ERROR_GAIN: f32 = 10u32.pow(ERROR_GAIN_DB / 20) as f32;
 /// The frames that one point of the outline stands for.
 pub const OUTLINE_FRAMES: usize = 64 * BLOCK;
 
@@ -35,6 +36,8 @@ const fn track(file: &'static str, title: &'static str, format: SampleFormat) ->
 pub const RAW: usize = 0;
 pub const CLIPPED: usize = 1;
 pub const LIMITED: usize = 2;
+/// Of rounding, of truncation and of dither.
+pub const ERRORS: [usize; 3] = [5, 6, 7];
 pub const TRACKS: [Track; 8] = [
     track("raw.wav", "Raw", SampleFormat::F32),
     track("clipped.wav", "Clipped", SampleFormat::S16),
@@ -87,6 +90,10 @@ pub struct Rendered {
 }
 
 impl Rendered {
+    pub fn file_bytes(&self, track: usize) -> Result<u64> {
+        Ok(self.files[track].0.metadata()?.len())
+    }
+
     pub fn read<T: bytemuck::Pod>(&self, track: usize, samples: Range<usize>) -> Result<Vec<T>> {
         let ((path, offset), mut values) = (&self.files[track], vec![T::zeroed(); samples.len()]);
         File::open(path)?.read_exact_at(
