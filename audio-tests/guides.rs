@@ -50,3 +50,16 @@ fn the_vocoder_guide_ends_in_a_wav() {
     ran.exits(0, &["PASS  codec.exact-host"]);
     assert!(clone.steps("work/out.wav").iter().any(|&step| step != 0));
 }
+
+#[test]
+fn the_readme_shows_what_the_demo_prints() {
+    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
+    let (shown, _) = readme
+        .split_once("```text\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap();
+    let lines: Vec<&str> = shown.lines().filter(|line| line.trim() != "...").collect();
+    Folder::new().run("--sm 89").exits(0, &lines);
+}
