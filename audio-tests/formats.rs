@@ -227,12 +227,107 @@ fn with_ffmpeg_each_format_says_when_it_is_cut_short() {
 fn with_ffmpeg_damage_is_reported_where_no_length_is_declared() {
     let folder = with_a_tone();
     each(["flac", "mp3", "adts"], |format| {
-        let mut bytes = ffmpeg(&folder, &format!("-i in.wav -f {format} -"));
-        let middle = bytes.len() * 2 / 3;
-        bytes[middle..][..1500].fill(0x11);
-        folder.write("holed", bytes);
-        folder.run("limit -q holed out.wav").exits(0, &["damaged"]);
+        let bytes = ffmpeg(&folder, &format!("-i in.wav -f {format} -"));
+        // This passes FLAC's padding, and stays in the first frames.
+        let early = if format == "flac" { 8400 } else { 900 };
+        let (middle, end) = (bytes.len() * 2 / 3, bytes.len());
+        let holes = [
+            (early..early + 600, 0x11),
+            (middle..middle + 1500, 0x11),
+            (middle..end, 0),
+        ];
+        each(holes, |(hole, filling)| {
+            let mut bytes = bytes.clone();
+            bytes[hole].fill(filling);
+            assert_is_damaged(&folder, &bytes);
+        });
     });
+}
+
+#[track_caller]
+fn assert_is_damaged(folder: &Folder, bytes: &[u8]) {
+    folder.write("damaged.wav", bytes);
+    folder
+        .run("limit -q damaged.wav out.wav")
+        .exits(0, &["or damaged: recovered"]);
+}
+
+fn places_of(mark: &[u8; 4], bytes: &[u8]) -> Vec<usize> {
+    (0..bytes.len())
+        .filter(|&at| bytes[at..].starts_with(mark))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_a_bad_or_missing_ogg_page_is_reported() {
+    let folder = with_a_tone();
+    each(["a.ogg", "a.opus"], |name| {
+        let mut bytes = encoded(&folder, name, "-page_duration 200000");
+        let pages = places_of(b"OggS", &bytes);
+        let late = pages[pages.len() - 3]..pages[pages.len() - 2];
+        assert_is_damaged(
+            &folder,
+            &[&bytes[..late.start], &bytes[late.end..]].concat(),
+        );
+        bytes[late.end - 1] ^= 1;
+        assert_is_damaged(&folder, &bytes);
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_a_lost_fragment_or_a_second_flac_is_reported() {
+    let folder = with_a_tone();
+    let bytes = encoded(
+        &folder,
+        "a.m4a",
+        "-movflags empty_moov -frag_duration 300000",
+    );
+    let [index, audio] = [b"moof", b"mdat"].map(|name| places_of(name, &bytes)[2] - 4);
+    let overwritten = |with: &[u8]| [&bytes[..index], with, &bytes[index + with.len()..]].concat();
+    assert_is_damaged(&folder, &overwritten(&[0; 64]));
+    assert_is_damaged(
+        &folder,
+        &overwritten(&[&bytes[index..][..4], b"free"].concat()),
+    );
+    assert_is_damaged(&folder, &bytes[..index + 3]);
+    assert_is_damaged(&folder, &bytes[..audio]);
+    assert_is_damaged(&folder, &encoded(&folder, "a.flac", "").repeat(2));
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_an_ogg_that_starts_after_time_zero_is_whole() {
+    let folder = with_a_tone();
+    each(["a.ogg", "a.opus"], |name| {
+        let plain = cleanly_read(&folder, &encoded(&folder, name, "")).len();
+        // Later than the longest file that is taken.
+        let late = encoded(&folder, name, "-output_ts_offset 100000");
+        assert_eq!(cleanly_read(&folder, &late).len(), plain);
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_an_mp3_may_start_well_after_its_tag() {
+    let folder = with_a_tone();
+    let frames = encoded(&folder, "a.mp3", "-id3v2_version 0 -write_xing 0");
+    let tag = b"ID3\x03\0\0\0\0\0\0";
+    let padded = [&tag[..], &[0; 9000], &frames].concat();
+    assert!(cleanly_read(&folder, &padded) == cleanly_read(&folder, &frames));
+    assert_is_damaged(&folder, &[&tag[..], &frames[100..]].concat());
+}
+
+#[test]
+fn the_tag_of_a_wav_that_is_cut_short_is_not_audio() {
+    let folder = with_a_tone();
+    let whole = folder.read("in.wav");
+    let cut = &whole[..whole.len() - 8 * 1000];
+    folder.write("cut.wav", [cut, b"TAG", &[b' '; 125]].concat());
+    folder
+        .run("limit -q cut.wav out.wav")
+        .exits(0, &["recovered 87201 of 88201"]);
 }
 
 #[test]
@@ -279,11 +374,12 @@ fn with_ffmpeg_a_refusal_names_the_format_and_a_command_that_works() {
         ("a.wv", "", "WavPack"),
         ("a.wav", "-c:a adpcm_ms", "ADPCM"),
         ("a.mp4", "-c:a ac3", "AC-3"),
+        ("a.mp4", "-c:a libmp3lame", "MP3 inside"),
     ];
     each(rows, |(name, options, format)| {
-        folder.write("my song's file", encoded(&folder, name, options));
+        folder.write("live:my song's file", encoded(&folder, name, options));
         let refused = folder
-            .run("limit \"my song's file\" out.wav")
+            .run("limit \"live:my song's file\" out.wav")
             .exits(2, &[format]);
         ffmpeg(&folder, refused.stderr.split_once(": ffmpeg ").unwrap().1);
         folder.ok("limit -q converted.wav out.wav");

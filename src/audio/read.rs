@@ -107,7 +107,9 @@ impl Reader {
 }
 
 fn detect(mut input: Input) -> Result<(Decoder, Format)> {
+    let mut follows_a_tag = false;
     while let Some(length) = tags::leading(input.peek(tags::HEADER_BYTES)?) {
+        follows_a_tag = true;
         input.skip(length as u64)?;
     }
     let start = input.peek(wav::SIGNATURE_BYTES)?;
@@ -115,7 +117,7 @@ fn detect(mut input: Input) -> Result<(Decoder, Format)> {
     if wav::is_uncompressed(start) {
         wav::Decoder::open(input).map(|(decoder, format)| (Decoder::Wav(decoder), format))
     } else {
-        let (decoder, format) = compressed::Decoder::open(input)?;
+        let (decoder, format) = compressed::Decoder::open(input, follows_a_tag)?;
         Ok((Decoder::Compressed(Box::new(decoder)), format))
     }
 }

@@ -18,6 +18,11 @@ pub fn leading(bytes: &[u8]) -> Option<usize> {
     id3v2(bytes, b"ID3").or_else(ape)
 }
 
+pub fn starts_one(bytes: &[u8]) -> bool {
+    let marks = [&b"ID3"[..], b"TAG", b"APETAGEX", b"LYRICSBEGIN"];
+    marks.iter().any(|mark| bytes.starts_with(mark))
+}
+
 /// `bytes` without the tags at their end, however many there are and in whichever order.
 pub fn without_trailing(mut bytes: &[u8]) -> &[u8] {
     while let Some(length) = trailing(bytes).filter(|length| (1..=bytes.len()).contains(length)) {

@@ -25,17 +25,23 @@ const SIGNATURES: [(&[u8], &str); 15] = [
 ];
 
 impl Unsupported {
-    pub fn starting_with(start: &[u8]) -> Self {
+    pub fn known(start: &[u8]) -> Option<Self> {
         let known = SIGNATURES
             .iter()
             .find(|(signature, _)| start.starts_with(signature));
+        known.map(|&(_, name)| Self(name.into()))
+    }
+
+    pub fn starting_with(start: &[u8]) -> Self {
         let unknown = "not WAV, AIFF, CAF, FLAC, MP3, M4A or Ogg, but of an unknown kind";
-        Self(known.map_or(unknown, |(_, name)| name).into())
+        Self::known(start).unwrap_or(Self(unknown.into()))
     }
 
     /// `input` is the file as ffmpeg should be given it.
     pub fn with_remedy(&self, input: &str) -> String {
-        let input = shlex::try_quote(input).unwrap_or_default();
+        // It takes whatever stands before a colon for a protocol.
+        let input = format!("{}{input}", if input.contains(':') { "file:" } else { "" });
+        let input = shlex::try_quote(&input).unwrap_or_default();
         format!("{self}; convert it with: ffmpeg -i {input} -c:a pcm_f32le converted.wav")
     }
 }

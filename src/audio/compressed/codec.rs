@@ -30,11 +30,7 @@ impl Codec {
     pub fn open(params: &AudioCodecParameters) -> Result<(Self, Format)> {
         let header = params.extra_data.as_deref().unwrap_or_default();
         let format_of = |params: &AudioCodecParameters| {
-            let channels = params
-                .channels
-                .as_ref()
-                .map_or(0, |channels| channels.count());
-            Format::new(params.sample_rate.unwrap_or(0), channels)
+            Format::new(params.sample_rate.unwrap_or(0), channels_of(params))
         };
         match params.codec {
             ids::CODEC_ID_VORBIS => Ok((
@@ -44,6 +40,9 @@ impl Codec {
             ids::CODEC_ID_OPUS => {
                 let format = format_of(params)?;
                 Ok((Self::Opus(Opus::new(header, format)?), format))
+            }
+            ids::CODEC_ID_MP3 if params.channels.is_none() => {
+                bail!(Unsupported("MP3 inside an MP4".into()))
             }
             _ => match symphonia::default::get_codecs()
                 .make_audio_decoder(params, &AudioDecoderOptions::default())
@@ -97,13 +96,16 @@ fn decode_in_symphonia(
     Ok(true)
 }
 
-fn name_of(params: &AudioCodecParameters) -> &'static str {
-    let channels = params
+fn channels_of(params: &AudioCodecParameters) -> usize {
+    params
         .channels
         .as_ref()
-        .map_or(0, |channels| channels.count());
+        .map_or(0, |channels| channels.count())
+}
+
+fn name_of(params: &AudioCodecParameters) -> &'static str {
     match params.codec {
-        ids::CODEC_ID_AAC if channels > 2 => "AAC with more than two channels",
+        ids::CODEC_ID_AAC if channels_of(params) > 2 => "AAC with more than two channels",
         ids::CODEC_ID_AAC => "AAC of another profile than LC, such as HE-AAC",
         ids::CODEC_ID_AC3 | ids::CODEC_ID_EAC3 => "Dolby AC-3",
         ids::CODEC_ID_ADPCM_IMA_QT | ids::CODEC_ID_ADPCM_IMA_WAV => "ADPCM",

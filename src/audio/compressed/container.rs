@@ -1,11 +1,15 @@
 //! Which container a compressed file is, and its bytes as the demuxer should see them.
 
+use super::{mp4, ogg};
 use crate::audio::input::Input;
 use crate::audio::tags;
 use crate::audio::unsupported::Unsupported;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::fs::File;
 use std::io::Seek;
+
+/// Taggers leave up to about this much padding after a tag's stated end.
+const LOOKED_AT_BYTES: usize = 1 << 19;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Container {
@@ -26,7 +30,7 @@ pub struct Spooled {
 }
 
 impl Container {
-    fn of(start: &[u8]) -> Result<Self, Unsupported> {
+    fn of(start: &[u8], follows_a_tag: bool) -> Result<Self, Unsupported> {
         let first = start.iter().position(|&byte| byte != 0).unwrap_or(0);
         let boxes = [b"ftyp", b"moov", b"mdat", b"wide"];
         match &start[first..] {
@@ -37,14 +41,16 @@ impl Container {
             [b'f', b'L', b'a', b'C', ..] => Ok(Self::Flac),
             _ if start.starts_with(b"OggS") => Ok(Self::Ogg),
             _ if start.starts_with(b"caff") => Ok(Self::Caf),
+            // A recording of a broadcast starts inside a frame.
+            _ if follows_a_tag && Unsupported::known(start).is_none() => Ok(Self::BareFrames),
             _ => Err(Unsupported::starting_with(start)),
         }
     }
 }
 
 impl Spooled {
-    pub fn new(mut input: Input) -> Result<Self> {
-        let container = Container::of(input.peek(4096)?)?;
+    pub fn new(mut input: Input, follows_a_tag: bool) -> Result<Self> {
+        let container = Container::of(input.peek(LOOKED_AT_BYTES)?, follows_a_tag)?;
         let mut file = tempfile::tempfile()?;
         std::io::copy(&mut input, &mut file)?;
         let (end, damage) = extent(container, &crate::files::map(&file)?)?;
@@ -63,35 +69,10 @@ impl Spooled {
 fn extent(container: Container, file: &[u8]) -> Result<(usize, Option<&'static str>)> {
     let untagged = tags::without_trailing(file);
     Ok(match container {
-        Container::Ogg => {
-            let (end, is_last) =
-                last_whole_ogg_page(untagged).context("it has no whole Ogg page")?;
-            let has_more = untagged[end..].iter().any(|&byte| byte != 0);
-            match (is_last, has_more) {
-                (false, _) => (end, Some("it has no last page")),
-                (true, true) => (end, Some("other bytes follow its last page")),
-                (true, false) => (end, None),
-            }
-        }
+        Container::Ogg => ogg::extent(untagged)?,
         // A tag may be the content of the last box, and must then stay.
-        Container::Mp4 if super::mp4::is_whole(file) => (file.len(), None),
-        Container::Mp4 if super::mp4::ends_in_its_audio(untagged) => {
-            (untagged.len(), Some("it ends inside a box"))
-        }
+        Container::Mp4 if mp4::is_whole(file) => (file.len(), mp4::damage(file)),
+        Container::Mp4 => (untagged.len(), mp4::damage(untagged)),
         _ => (untagged.len(), None),
-    })
-}
-
-/// Where that page ends, and whether it ends the stream. Ogg declares no length, so only this flag
-/// shows that a file is complete.
-fn last_whole_ogg_page(file: &[u8]) -> Option<(usize, bool)> {
-    const HEADER_BYTES: usize = 27;
-    (0..file.len()).rev().find_map(|at| {
-        let page = Some(&file[at..]).filter(|page| page.starts_with(b"OggS\0"))?;
-        let sizes =
-            page.get(HEADER_BYTES..HEADER_BYTES + usize::from(*page.get(HEADER_BYTES - 1)?))?;
-        let length =
-            HEADER_BYTES + sizes.len() + sizes.iter().map(|&size| usize::from(size)).sum::<usize>();
-        (length <= page.len()).then_some((at + length, page[5] & 4 != 0))
     })
 }

@@ -5,6 +5,7 @@ mod codec;
 mod container;
 mod ledger;
 mod mp4;
+mod ogg;
 mod opus;
 mod order;
 mod span;
@@ -28,9 +29,6 @@ use symphonia::core::io::{
 };
 use symphonia::core::meta::MetadataOptions;
 use symphonia::core::units::Duration;
-
-/// The longest MP3 frame. The first may hold a length in place of audio.
-const MP3_FRAME_BYTES: usize = 2881;
 
 pub struct Decoder {
     container: Container,
@@ -77,6 +75,12 @@ fn demux(container: Container, file: File, is_cut: bool) -> Result<Box<dyn Forma
     }
 }
 
+/// An Ogg file gives the time of its end, and one that was cut from another may start after zero.
+fn frames_of(track: &Track) -> Option<u64> {
+    let start = u64::try_from(track.start_ts.get()).unwrap_or(0);
+    track.num_frames.map(|end| end.saturating_sub(start))
+}
+
 fn span_of(container: Container, track: &Track, file: &[u8], rate: u32) -> Result<Span> {
     let delay = track.delay.map_or(0, u64::from);
     let codec = track
@@ -91,19 +95,19 @@ fn span_of(container: Container, track: &Track, file: &[u8], rate: u32) -> Resul
         },
         Container::Ogg if codec.is_some_and(|params| params.codec == CODEC_ID_OPUS) => Span {
             delay,
-            frames: track.num_frames.map(|frames| frames.saturating_sub(delay)),
+            frames: frames_of(track).map(|frames| frames.saturating_sub(delay)),
         },
         _ => Span::default(),
     })
 }
 
 impl Decoder {
-    pub fn open(input: Input) -> Result<(Self, Format)> {
+    pub fn open(input: Input, follows_a_tag: bool) -> Result<(Self, Format)> {
         let Spooled {
             container,
             file,
             damage,
-        } = Spooled::new(input)?;
+        } = Spooled::new(input, follows_a_tag)?;
         let bytes = crate::files::map(&file)?;
         if container == Container::Mp4 && !mp4::has_index(&bytes) {
             bail!("it is cut short or was never finalised: it has no whole index (moov box)");
@@ -131,15 +135,12 @@ impl Decoder {
                 format,
                 declared_frames: span
                     .frames
-                    .or(track.num_frames.filter(|_| container != Container::Mp4)),
+                    .or(frames_of(track).filter(|_| container != Container::Mp4)),
                 span,
                 counted_end: counted_end
                     .map(|frames| frames + u64::from(track.padding.unwrap_or(0))),
-                ledger: match container {
-                    Container::BareFrames => Some(Ledger::new(bytes, MP3_FRAME_BYTES)),
-                    Container::Flac => Some(Ledger::new(bytes, usize::MAX)),
-                    _ => None,
-                },
+                ledger: matches!(container, Container::BareFrames | Container::Flac)
+                    .then(|| Ledger::new(bytes, track.num_frames.is_some())),
                 other_tracks: demuxer
                     .tracks()
                     .iter()
@@ -184,27 +185,26 @@ impl Decoder {
             self.frames_read,
             self.ledger.as_ref().map_or(0, Ledger::unread_bytes),
         );
-        // ffmpeg declares a CAF's last packet as whole.
-        let slack = if self.container == Container::Caf && self.damage.is_none() {
-            self.longest_packet
-        } else {
-            0
-        };
-        Some(match (self.declared_frames, self.damage) {
-            (Some(declared), _) if frames + slack < declared => {
-                format!("cut short or damaged: recovered {frames} of {declared} frames")
+        // ffmpeg declares a CAF's last packet as whole, and an Ogg's first one may yield no audio.
+        let is_rough =
+            matches!(self.container, Container::Caf | Container::Ogg) && self.damage.is_none();
+        let slack = u64::from(is_rough) * self.longest_packet;
+        let skipped = (unread > 0).then(|| format!("{unread} bytes are neither audio nor a tag"));
+        let signs: Vec<&str> = self.damage.into_iter().chain(skipped.as_deref()).collect();
+        let recovered = match self.declared_frames {
+            Some(declared) if frames + slack < declared => format!("{frames} of {declared}"),
+            _ if !signs.is_empty() => frames.to_string(),
+            Some(declared) if frames > declared && self.ledger.is_some() => {
+                return Some(format!(
+                    "the header counts {declared} frames; recovered the audio that follows too"
+                ));
             }
-            (Some(declared), _) if frames > declared && self.ledger.is_some() => {
-                format!("the header counts {declared} frames; recovered the audio that follows too")
-            }
-            (_, Some(damage)) => {
-                format!("cut short or damaged ({damage}): recovered {frames} frames")
-            }
-            _ if unread > 0 => format!(
-                "cut short or damaged ({unread} bytes are neither audio nor a tag): recovered {frames} frames"
-            ),
             _ => return None,
-        })
+        };
+        let signs: String = signs.iter().map(|sign| format!("; {sign}")).collect();
+        Some(format!(
+            "cut short or damaged: recovered {recovered} frames{signs}"
+        ))
     }
 
     fn decode_packet(&mut self, out: &mut Vec<f32>) -> Result<()> {

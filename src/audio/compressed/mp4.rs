@@ -1,4 +1,4 @@
-//! The part of an MP4's audio that is meant to be heard, which `symphonia` does not apply.
+//! What `symphonia` does not say of an MP4: whether it is whole, and the part that is to be heard.
 
 use super::span::Span;
 use crate::audio::unsupported::Unsupported;
@@ -8,7 +8,7 @@ use crate::audio::wav::unsigned;
 fn boxes(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8], &[u8])> {
     std::iter::from_fn(move || {
         let (header, size) = match number(bytes, 0, 4)? {
-            0 => (8, bytes.len()),
+            0 if bytes.get(4..8)? == b"mdat" => (8, bytes.len()),
             1 => (16, usize::try_from(number(bytes, 8, 8)?).ok()?),
             size => (8, size as usize),
         };
@@ -39,10 +39,21 @@ pub fn is_whole(file: &[u8]) -> bool {
     boxes(file).last().is_some_and(|(.., rest)| rest.is_empty())
 }
 
-/// Whether it ends inside a box of audio, or inside the index of a fragment.
-pub fn ends_in_its_audio(file: &[u8]) -> bool {
+/// What shows that audio is lost. A fragmented file declares no length, so only its boxes can.
+pub fn damage(file: &[u8]) -> Option<&'static str> {
     let rest = boxes(file).last().map_or(file, |(.., rest)| rest);
-    matches!(rest.get(4..8), Some(b"mdat" | b"moof"))
+    let is_fragmented = child(file, &[b"moov", b"mvex"]).is_some();
+    if rest.get(4..8) == Some(b"mdat") || is_fragmented && !rest.is_empty() {
+        return Some("a box is not whole");
+    }
+    let names = boxes(file)
+        .map(|(name, ..)| name)
+        .skip_while(|name| name != b"moof");
+    let parts: Vec<&[u8]> = names
+        .filter(|name| name == b"moof" || name == b"mdat")
+        .collect();
+    let are_paired = parts.chunks(2).all(|pair| pair == [b"moof", b"mdat"]);
+    (!are_paired).then_some("a fragment lacks its index or its audio")
 }
 
 pub fn has_index(file: &[u8]) -> bool {

@@ -184,7 +184,7 @@ impl Decoder {
             }
             let wanted = (left.min(PIECE_BYTES as u64) / frame_bytes * frame_bytes) as usize;
             self.buffer.resize(wanted, 0);
-            let before_tags = self.bytes_before_tags(wanted)?;
+            let before_tags = self.bytes_before_tags(wanted, left)?;
             let count = read_fully(&mut self.input, &mut self.buffer[..before_tags])?;
             self.bytes_read += count as u64;
             self.encoding
@@ -211,9 +211,10 @@ impl Decoder {
         Ok(())
     }
 
-    /// Up to `wanted`. Only a declared length keeps tags apart from the audio by itself.
-    fn bytes_before_tags(&mut self, wanted: usize) -> Result<usize> {
-        if self.declared_bytes.is_some() {
+    /// Up to `wanted`. Only a declared length that the file reaches keeps tags apart by itself.
+    fn bytes_before_tags(&mut self, wanted: usize, left: u64) -> Result<usize> {
+        let is_cut = self.input.remaining.is_some_and(|bytes| bytes < left);
+        if self.declared_bytes.is_some() && !is_cut {
             return Ok(wanted);
         }
         let ahead = self.input.peek(wanted + TAG_BYTES)?;
@@ -240,9 +241,7 @@ impl Decoder {
             .any(|skip| {
                 let rest = after.get(skip as usize..).unwrap_or_default();
                 framing.starts_chunk(rest, remaining)
-                    || [&b"ID3"[..], b"TAG", b"APETAGEX", b"LYRICSBEGIN"]
-                        .iter()
-                        .any(|tag| rest.starts_with(tag))
+                    || tags::starts_one(rest)
                     || !rest.is_empty() && tags::without_trailing(rest).is_empty()
             });
         let only_padding = after.len() as u64 <= partial_frame + padding
