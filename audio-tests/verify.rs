@@ -142,7 +142,7 @@ fn a_mismatch_comes_with_excerpts() {
 #[test]
 fn a_mismatch_gives_a_command_that_repeats_it() {
     let folder = Folder::with_pair(SAME_L, "--no-round");
-    let geometry = "--window 12 --decoder-overlap 3 --encoder-overlap 2";
+    let geometry = "--window 12 --decoder-overlap 4 --encoder-overlap 2";
     folder.run(&format!("{VERIFY} {geometry} --json 'a b/r.json'"));
     let mismatch = truncation_mismatch(&folder);
     let command = mismatch["repeat"].as_str().unwrap();
@@ -152,7 +152,7 @@ fn a_mismatch_gives_a_command_that_repeats_it() {
         .run(&format!("{line} --json 'a b/r.json'"))
         .exits(1, &["FAIL  codec.exact-host"]);
     assert_eq!(truncation_mismatch(&elsewhere)["first"], mismatch["first"]);
-    assert!(command.contains("--window=12 --decoder-overlap=3 --encoder-overlap=2"));
+    assert!(command.contains("--window=12 --decoder-overlap=4 --encoder-overlap=2"));
 }
 
 #[test]

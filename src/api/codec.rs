@@ -220,8 +220,12 @@ impl Decoder {
         latent: &Latent,
         mut each: impl FnMut(Audio),
     ) -> Result<(), Error> {
-        let (latent, audio_of) = (Planar(latent.0.view()), self.audio_of());
+        let (length, audio_of) = (latent.length(), self.audio_of());
+        let latent = Planar(latent.0.view());
         check_latent(&latent, &self.inner.setting.codec).or_else_is(Error::Input)?;
+        if let (true, Some(warning)) = (self.has_limiter, self.inner.warning_of_steps(length)) {
+            log::warn!("{warning}");
+        }
         let decoded = self
             .inner
             .decode(&latent, |piece| audio_of(piece).map(&mut each));

@@ -255,9 +255,7 @@ impl Profile {
     }
 
     pub fn admits_all(&self, inputs: &Tensors) -> bool {
-        inputs
-            .iter()
-            .all(|(name, value)| self.admits(name, value.shape()))
+        self.admits_shapes(&Shapes::of(inputs))
     }
 
     pub fn admits_shapes(&self, shapes: &Shapes) -> bool {

@@ -6,6 +6,7 @@ use crate::backend::{Tensor, Tensors};
 use crate::limiter::state;
 use crate::passes::limiter::{STATE_INPUT, STATE_OUTPUT};
 use anyhow::{Context, Result, ensure};
+use std::ops::Range;
 
 impl Decoder {
     /// The frames by which its audio is late.
@@ -46,22 +47,45 @@ impl Decoder {
         latent: &dyn Sequence,
         mut each: impl FnMut(Piece) -> Result<()>,
     ) -> Result<()> {
-        let (length, setting) = (latent.length(), self.setting);
-        let starts: Vec<usize> = match setting.chunking {
+        self.reset();
+        for span in self.turns(latent.length())? {
+            crate::progress::step("decoding", span.start, latent.length());
+            each(self.push(Self::input(latent, &span)?, None)?)?;
+        }
+        self.flush()?.into_iter().try_for_each(each)
+    }
+
+    /// The latents of each call.
+    fn turns(&self, length: usize) -> Result<Vec<Range<usize>>> {
+        let mut starts: Vec<usize> = match self.setting.chunking {
             Chunking::Chunks(latents) => (0..length).step_by(latents).collect(),
-            _ if !setting.splits() => vec![0],
+            _ if !self.setting.splits() => vec![0],
             _ => {
-                let calls = length.div_ceil(setting.codec.window);
+                let calls = length.div_ceil(self.setting.codec.window);
                 (0..calls).map(|call| call * length / calls).collect()
             }
         };
-        self.reset();
-        let ends = starts.iter().skip(1).chain([&length]);
-        for (&start, &end) in starts.iter().zip(ends) {
-            crate::progress::step("decoding", start, length);
-            each(self.push(Self::input(latent, &(start..end))?, None)?)?;
+        // A remainder that is too short for the model joins the call before it.
+        if let [_, .., last] = starts[..]
+            && !self.takes(length - last, None)?
+        {
+            starts.pop();
         }
-        self.flush()?.into_iter().try_for_each(each)
+        let ends = starts.iter().skip(1).chain([&length]);
+        Ok(starts
+            .iter()
+            .zip(ends)
+            .map(|(&start, &end)| start..end)
+            .collect())
+    }
+
+    /// For a limited decoder. One with state of its own has no overlap to hide its calls' edges in.
+    pub fn warning_of_steps(&self, length: usize) -> Option<&'static str> {
+        let forgets = !self.session.is_streaming() && !self.session.ceiling.is_off();
+        let has_seams = || self.turns(length).is_ok_and(|turns| turns.len() > 1);
+        (forgets && self.session.has_own_state() && has_seams()).then_some(
+            "the decoder carries state from call to call and its limiter does not, so the gain may step at each seam; build it with --streaming",
+        )
     }
 
     /// The audio among the outputs of a call by itself, with a streaming limiter's delay taken out.
@@ -82,15 +106,12 @@ impl Decoder {
         let rest = self.flushed(outputs.swap_remove(place))?;
         let audio = checked_audio(outputs.swap_remove(0))?;
         let (shape, format) = (audio.shape().to_vec(), self.setting.output.format);
-        let (samples, held) = (shape[1] * shape[2], self.latency() * shape[2]);
         ensure!(
             rest.shape() == [shape[0], self.latency(), shape[2]],
             "{STATE_OUTPUT:?} does not have the batch and the channels of audio of shape {shape:?}"
         );
         let (audio, rest) = (audio.into_emitted(format)?, rest.into_emitted(format)?);
-        let signals = audio.chunks(samples).zip(rest.chunks(held));
-        let joined = signals.flat_map(|(audio, rest)| audio.iter().chain(rest).skip(held));
-        Tensor::from_emitted(format, &shape, joined.copied().collect())
+        Tensor::from_emitted(format, &shape, state::undelayed(&audio, &rest, shape[0]))
     }
 
     /// What silence would flush out of a state of shape `[batch, channels, length]`.

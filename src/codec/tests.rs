@@ -211,9 +211,7 @@ fn a_codec_that_is_not_windowed_takes_one_call_or_none() {
     assert_refused(decoder.schedule(4097, None), &["4097", "not windowed"]);
 }
 
-#[test]
-fn state_is_carried_from_call_to_call_and_starts_afresh_with_each_signal() {
-    // A running sum.
+fn running_sum() -> Model {
     let inputs = vec![
         binding("latent", DataType::F32, &[1, 1, -1]),
         binding("total", DataType::F32, &[1, 1, 1]),
@@ -232,7 +230,36 @@ fn state_is_carried_from_call_to_call_and_starts_afresh_with_each_signal() {
     ];
     patch.apply(&mut model).unwrap();
 
-    let mut decoder = decoder(&grafted(model, true), Chunking::Windows);
+    model
+}
+
+#[test]
+fn a_stateful_decoder_whose_limiter_forgets_is_warned_of_from_its_second_call() {
+    let decoder = decoder(&grafted(running_sum(), false), Chunking::Windows);
+    assert_eq!(decoder.warning_of_steps(256), None);
+    assert!(
+        decoder
+            .warning_of_steps(257)
+            .unwrap()
+            .contains("--streaming")
+    );
+}
+
+#[test]
+fn a_last_chunk_under_the_profiles_minimum_joins_the_one_before() {
+    let mut model = grafted(running_sum(), true);
+    model.profiles = Sizing::Lengths([2, 4, 8])
+        .profiles(&running_sum().graph)
+        .unwrap();
+    let mut decoder = decoder(&model, Chunking::Chunks(3));
+    assert!(!decoder.takes(1, None).unwrap());
+    let sums = decoded(&mut decoder, &Spool::holding(1, &[1.0; 7]).unwrap()).unwrap();
+    assert_eq!(sums, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]);
+}
+
+#[test]
+fn state_is_carried_from_call_to_call_and_starts_afresh_with_each_signal() {
+    let mut decoder = decoder(&grafted(running_sum(), true), Chunking::Windows);
     for _ in 0..2 {
         let sums = decoded(&mut decoder, &Spool::holding(1, &[1.0; 700]).unwrap()).unwrap();
         assert!(sums.into_iter().eq((1..=700).map(|sum| sum as f32)));

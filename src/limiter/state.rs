@@ -28,6 +28,16 @@ pub fn after(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f32>
     (0..channels).flat_map(of_channel).collect()
 }
 
+/// Each signal of a batch with what was `flushed` out after it, and without the delay before it.
+pub fn undelayed(emitted: &[f32], flushed: &[f32], batch: usize) -> Vec<f32> {
+    let held = flushed.len() / batch;
+    let signals = emitted
+        .chunks(emitted.len() / batch)
+        .zip(flushed.chunks(held));
+    let joined = signals.flat_map(|(emitted, rest)| emitted.iter().chain(rest).skip(held));
+    joined.copied().collect()
+}
+
 /// The interleaved frames that silence would flush out of one signal's state.
 pub fn flushed(params: &LimiterParams, state: &[f32]) -> Vec<f32> {
     let (length, latency) = (length(params), params.latency());

@@ -63,6 +63,12 @@ pub fn run(
             "--chunk needs a decoder that was built with --streaming; this one's gain would step at every seam"
         );
     }
+    let steps = batch
+        .first()
+        .and_then(|latent| decoder.warning_of_steps(latent.length()));
+    if let (Member::Limited, Some(warning)) = (member, steps) {
+        log::warn!("{warning}");
+    }
     files::refuse_overwriting(
         &paths,
         models.files.iter().map(PathBuf::as_path).chain([latents]),

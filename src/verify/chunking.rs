@@ -7,9 +7,7 @@ use super::exactness::{Tally, check_id};
 use super::job::Job;
 use super::raw::RawAudio;
 use super::suite::Route;
-use crate::audio::gaussian;
 use crate::codec::{Decoder, Lane, Window};
-use crate::limiter::{BLOCK, LimiterParams};
 use crate::passes::limiter;
 use crate::report::Check;
 use anyhow::{Context, Result};
@@ -24,26 +22,6 @@ pub struct RawStream {
     calls: Vec<Call>,
     channels: usize,
     audio: Vec<f32>,
-}
-
-/// In frames: whole blocks from one up, then lengths that end at every place in a block, and then
-/// more than the state holds.
-pub fn tail_chunks(params: &LimiterParams) -> Vec<usize> {
-    let blocks = [1, 1, 2, 1, 3, 7, 1].map(|blocks| blocks * BLOCK);
-    let ragged = (0..BLOCK).map(|step| 1 + step % 3 * BLOCK);
-    let long = [5 * params.latency() + 17, BLOCK - 1, 2, params.latency()];
-    blocks.into_iter().chain(ragged).chain(long).collect()
-}
-
-/// Noise whose level changes with every block, so that the gain never rests.
-pub fn tail_signal(params: &LimiterParams, frames: usize, channels: usize) -> Vec<f32> {
-    let (swings, ceiling) = (
-        gaussian(frames.div_ceil(BLOCK), 2),
-        params.ceiling.linear().min(1.0),
-    );
-    let level = |at: usize| 0.3 * ceiling * swings[at / channels / BLOCK].exp();
-    let noise = gaussian(frames * channels, 1).into_iter().enumerate();
-    noise.map(|(at, sample)| sample * level(at)).collect()
 }
 
 /// `emitted` is every chunk's output and what flushing gave, so it starts with the delay.

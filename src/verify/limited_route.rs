@@ -8,6 +8,7 @@ use super::noclip_route::RawStreams;
 use super::quantiser::Errors;
 use super::raw::{RawAudio, Recorded};
 use super::suite::Route;
+use super::true_peak::TruePeaks;
 use super::{Pair, behaviour, ceilings, chunking};
 use crate::audio::SampleFormat;
 use crate::codec::{Decoder, Lane};
@@ -49,7 +50,13 @@ pub fn run(
         checks.extend(
             ["codec.exact-host", "codec.exact-reference"].map(|id| Check::skipped(id, reason)),
         );
-        checks.push(ceiling_alone(job, &mut limited, raw)?);
+        checks.extend(ceiling_alone(job, &mut limited, raw)?);
+        checks.extend(
+            job.subject
+                .params
+                .streaming
+                .then(|| Check::skipped("codec.chunking", reason)),
+        );
         return Ok(compared);
     }
 
@@ -165,22 +172,26 @@ fn other_ceilings(job: &Job, limited: &mut Decoder, raw: &RawAudio, lane: Lane) 
 }
 
 /// All that can be said of a decoder whose twin makes other audio.
-fn ceiling_alone(job: &Job, limited: &mut Decoder, raw: &RawAudio) -> Result<Check> {
-    let mut peak = 0f32;
+fn ceiling_alone(job: &Job, limited: &mut Decoder, raw: &RawAudio) -> Result<Vec<Check>> {
+    let (mut peak, mut true_peaks) = (0f32, TruePeaks::new(&job.expectation));
     for recorded in &raw.calls {
         let pcm = limited.call(recorded.call.decoder_inputs()?, recorded.call.lane)?;
+        let (frames, channels) = (pcm.shape()[1], pcm.shape()[2]);
         let pcm = pcm.into_emitted(job.subject.output.format)?;
+        if let Some(true_peaks) = &mut true_peaks {
+            for signal in pcm.chunks(frames * channels) {
+                true_peaks.add(&recorded.call.case.name, channels, signal);
+            }
+        }
         // A NaN counts as the highest of all.
         peak = pcm.iter().fold(peak, |peak, sample| {
             peak.max(sample.abs().min(f32::INFINITY))
         });
     }
-    Ok(Check::new(
-        "codec.ceiling",
-        peak.into(),
-        Bound::AtMost(job.expectation.pcm_ceiling().into()),
-        "peak",
-    ))
+    let bound = Bound::AtMost(job.expectation.pcm_ceiling().into());
+    let mut checks = vec![Check::new("codec.ceiling", peak.into(), bound, "peak")];
+    checks.extend(true_peaks.map(|peaks| peaks.check("codec.true-peak".into(), &job.expectation)));
+    Ok(checks)
 }
 
 fn pcm_of(Recorded { call, shape, .. }: &Recorded, limited: &mut Decoder) -> Result<Vec<f32>> {

@@ -28,6 +28,7 @@ mod signals;
 mod subject;
 mod suite;
 mod tail;
+mod tail_stream;
 #[cfg(test)]
 mod tests;
 mod true_peak;

@@ -6,15 +6,14 @@ use super::differences::Observed;
 use super::exactness::{Tally, check_id};
 use super::job::Job;
 use super::suite::Route;
-use super::{ceilings, chunking, edges};
+use super::{ceilings, edges, tail_stream};
 use crate::artifacts::{Codec, MOST_LATENTS};
 use crate::audio::SampleFormat;
-use crate::backend::{Runnable, Sizing, Tensor, Tensors};
+use crate::backend::{Runnable, Sizing, Tensor};
 use crate::codec::{Lane, Session};
 use crate::limiter::{LimiterParams, state};
 use crate::onnx::Model;
 use crate::passes::cut::TAIL_INPUT;
-use crate::passes::limiter::STATE_INPUT;
 use crate::report::Check;
 use anyhow::{Result, ensure};
 
@@ -96,7 +95,7 @@ impl Tail {
 
     /// Whole signals in one call. A streaming tail is then flushed, and its delay taken out.
     fn run_batch(&mut self, lane: Lane, audio: Tensor) -> Result<Vec<f32>> {
-        let (batch, frames, channels) = (audio.shape()[0], audio.shape()[1], self.channels);
+        let (batch, channels) = (audio.shape()[0], self.channels);
         self.session.reset_stream();
         let pcm = self.call(lane, audio)?;
         if self.latency == 0 {
@@ -105,62 +104,40 @@ impl Tail {
         let held = self.latency * channels;
         let silence = Tensor::from_f32(&[batch, self.latency, channels], vec![0.0; batch * held])?;
         let rest = self.call(lane, silence)?;
-        let signals = pcm.chunks(frames * channels).zip(rest.chunks(held));
-        Ok(signals
-            .flat_map(|(pcm, rest)| pcm.iter().chain(rest).skip(held))
-            .copied()
-            .collect())
+        Ok(state::undelayed(&pcm, &rest, batch))
     }
 
     fn run(&mut self, lane: Lane, audio: &[f32]) -> Result<Vec<f32>> {
         self.run_batch(lane, Tensor::from_f32(&self.shape(audio), audio.into())?)
     }
 
-    fn check_chunking(&mut self, job: &Job, lane: Lane) -> Result<[Check; 2]> {
-        let (params, channels) = (&job.subject.params, self.channels);
-        let chunks = chunking::tail_chunks(params);
-        let raw = chunking::tail_signal(params, chunks.iter().sum(), channels);
-        let mut samples = raw.iter().copied().chain(std::iter::repeat(0.0));
-        let (mut fed, mut emitted, mut wrong_states) = (Vec::new(), Vec::new(), 0);
-        self.session.reset_stream();
-        for frames in chunks.into_iter().chain([self.latency]) {
-            let chunk: Vec<f32> = samples.by_ref().take(frames * channels).collect();
-            fed.extend(&chunk);
-            emitted.extend(self.call(lane, Tensor::from_f32(&[1, frames, channels], chunk)?)?);
-            let held = self.session.state(STATE_INPUT)?.map(Tensor::into_f32);
-            wrong_states +=
-                usize::from(held.transpose()? != Some(state::after(params, &fed, channels)));
-        }
-        Ok([
-            chunking::check(job, (Route::Tail, lane), channels, &raw, &emitted),
-            Check::none(
-                check_id("tail", "state", lane),
-                wrong_states,
-                "calls differ",
-            ),
-        ])
+    fn admits_batch(&self, lane: Lane, frames: usize) -> Result<bool> {
+        let audio = Tensor::noise(&[2, frames, self.channels], 1)?;
+        Ok(self
+            .session
+            .check_admits(&[(TAIL_INPUT.into(), audio)].into(), lane)
+            .is_ok())
     }
 
-    /// A loud and a quiet signal at once, on a back end that takes them.
+    /// A loud and a quiet signal at once.
     fn add_batch(&mut self, params: &LimiterParams, tally: &mut Tally) -> Result<()> {
         let (channels, frames) = (self.channels, 3 * params.margin());
-        let loud = Tensor::noise(&[1, frames, channels], 1)?;
-        let inputs: Tensors = [(TAIL_INPUT.into(), loud.resized(0, 2)?)].into();
-        if self.session.check_admits(&inputs, tally.profile).is_ok() {
-            let raw = inputs[TAIL_INPUT].clone().into_f32()?;
-            let pcm = self.run_batch(tally.profile, inputs[TAIL_INPUT].clone())?;
-            for (raw, pcm) in raw
-                .chunks(frames * channels)
-                .zip(pcm.chunks(frames * channels))
-            {
-                tally.add(&Observed {
-                    case: BATCH_CASE,
-                    first_frame: 0,
-                    channels,
-                    raw,
-                    pcm,
-                });
-            }
+        let both = Tensor::noise(&[1, frames, channels], 1)?.resized(0, 2)?;
+        let (raw, pcm) = (
+            both.clone().into_f32()?,
+            self.run_batch(tally.profile, both)?,
+        );
+        for (raw, pcm) in raw
+            .chunks(frames * channels)
+            .zip(pcm.chunks(frames * channels))
+        {
+            tally.add(&Observed {
+                case: BATCH_CASE,
+                first_frame: 0,
+                channels,
+                raw,
+                pcm,
+            });
         }
         Ok(())
     }
@@ -252,11 +229,19 @@ pub fn run(
     }
     let held = job.subject.params;
     for tally in &mut tallies {
-        if needs_batch && job.material.selection.only.is_empty() {
+        let (lane, has_all_cases) = (tally.profile, job.material.selection.only.is_empty());
+        let takes_batch = tail.admits_batch(lane, 3 * held.margin())?;
+        if has_all_cases && needs_batch && takes_batch {
             tail.add_batch(&held, tally)?;
         }
-        if held.streaming && job.material.selection.only.is_empty() {
-            checks.extend(tail.check_chunking(job, tally.profile)?);
+        if has_all_cases && held.streaming {
+            checks.extend(tail_stream::checks(
+                job,
+                &mut tail.session,
+                lane,
+                channels,
+                takes_batch,
+            )?);
         }
         let left_out = run_edges(job, &mut tail, &held, tally);
         let id = check_id("tail", "every-case", tally.profile);

@@ -166,6 +166,48 @@ fn a_limiter_that_drops_its_state_fails_the_chunking_checks() {
 }
 
 #[test]
+fn a_batch_whose_entries_share_a_state_or_a_place_in_the_block_fails() {
+    let options = mode("0.977", true, S16);
+    // One node reads the audio from the state, and the other the place.
+    for reader in 0..2 {
+        let mut twins = twins(&with_open_batch(HOP), options.clone());
+        let model = &mut twins[0];
+        let mut patch = Patch::new(model, "fault/");
+        let (first, shape) = (
+            patch.slice(STATE_INPUT, 0, 0, 1),
+            patch.op("Shape", &[STATE_INPUT]),
+        );
+        let shared = patch.op("Expand", &[&first, &shape]);
+        let reads = model.graph.node.iter_mut().flat_map(|node| &mut node.input);
+        *reads
+            .filter(|name| *name == STATE_INPUT)
+            .nth(reader)
+            .unwrap() = shared;
+        patch.apply(model).unwrap();
+        let run = verified_as(twins, &options).unwrap();
+        assert_eq!(
+            with_status(&run, Status::Fail),
+            ["tail.chunking", "tail.state"]
+        );
+    }
+}
+
+#[test]
+fn a_random_decoder_still_has_its_true_peak_measured() {
+    let noisy = decoder(vec![latent()], |patch| {
+        let noise = patch.op("RandomNormalLike", &["latent"]);
+        let mixed = patch.op("Add", &["latent", &noise]);
+        upsampled(patch, &mixed, HOP)
+    });
+    for (grafted, status) in [("-1dBTP", Status::Pass), ("-1dB", Status::Fail)] {
+        let twins = twins(&noisy, mode(grafted, true, S16));
+        let run = verified_as(twins, &mode("-1dBTP", true, S16)).unwrap();
+        assert_has(&run, status, "codec.true-peak");
+        assert_has(&run, Status::Skip, "codec.chunking");
+    }
+}
+
+#[test]
 fn a_state_that_works_but_is_not_the_specified_one_fails_its_own_check() {
     let options = mode("0.977", true, S16);
     let mut twins = twins(&plain_decoder(), options.clone());
