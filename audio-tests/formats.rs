@@ -277,7 +277,7 @@ fn with_ffmpeg_a_bad_or_missing_ogg_page_is_reported() {
 
 #[test]
 #[ignore = "needs ffmpeg"]
-fn with_ffmpeg_a_lost_fragment_or_a_second_flac_is_reported() {
+fn with_ffmpeg_a_lost_fragment_or_a_second_file_is_reported() {
     let folder = with_a_tone();
     let bytes = encoded(
         &folder,
@@ -293,7 +293,9 @@ fn with_ffmpeg_a_lost_fragment_or_a_second_flac_is_reported() {
     );
     assert_is_damaged(&folder, &bytes[..index + 3]);
     assert_is_damaged(&folder, &bytes[..audio]);
-    assert_is_damaged(&folder, &encoded(&folder, "a.flac", "").repeat(2));
+    for name in ["a.flac", "a.m4a"] {
+        assert_is_damaged(&folder, &encoded(&folder, name, "").repeat(2));
+    }
 }
 
 #[test]

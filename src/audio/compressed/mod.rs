@@ -113,7 +113,8 @@ impl Decoder {
             bail!("it is cut short or was never finalised: it has no whole index (moov box)");
         }
         contained(|| {
-            let demuxer = demux(container, file, damage.is_some())?;
+            let is_cut = damage.is_some() && !mp4::is_whole(&bytes);
+            let demuxer = demux(container, file, is_cut)?;
             let no_codec = || Unsupported("a container with no audio in a known codec".into());
             let track = demuxer
                 .default_track(TrackType::Audio)

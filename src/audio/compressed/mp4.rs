@@ -46,6 +46,9 @@ pub fn damage(file: &[u8]) -> Option<&'static str> {
     if rest.get(4..8) == Some(b"mdat") || is_fragmented && !rest.is_empty() {
         return Some("a box is not whole");
     }
+    if boxes(file).filter(|(name, ..)| name == b"moov").count() > 1 {
+        return Some("a second file is joined on");
+    }
     let names = boxes(file)
         .map(|(name, ..)| name)
         .skip_while(|name| name != b"moof");
