@@ -128,6 +128,7 @@ def scratch(work: Path) -> None:
         engine_build("graft", graph, grafted, *mode)
         built = json.loads(engine_build("-q", "build", grafted, "-o", plan, "--sm", 89, "--json").stdout)
         return [profile["scratch_bytes"] / 2**20 for profile in built["profiles"]]
+
     for name, options, upstream in (
         ("same-l/dec_fp16", ["--tuning", "fast"], (485, 7766)),
         ("same-l/dec_fp16", ["--tuning", "exact"], (485, 7766)),

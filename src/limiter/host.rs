@@ -1,6 +1,7 @@
 //! The limiter in float32 on the host, bit-identical to the graph.
 
-use super::taps::{GapTaps, gap_taps, ramp, smoothing_taps};
+use super::gaps::GapTaps;
+use super::taps::{ramp, smoothing_taps};
 use super::{BLOCK, LimiterParams, between};
 use multiversion::multiversion;
 use std::ops::Range;
@@ -14,7 +15,7 @@ pub struct Limiter {
     pair_taps: Vec<f32>,
     centre_tap: f32,
     /// In true-peak mode.
-    gap_taps: Option<GapTaps>,
+    gap_taps: Vec<GapTaps>,
     /// `ramp`, with each step repeated for every channel.
     ramp: Vec<f32>,
 }
@@ -31,7 +32,7 @@ impl Limiter {
             channels,
             pair_taps,
             centre_tap,
-            gap_taps: params.ceiling.is_true_peak().then(gap_taps),
+            gap_taps: params.grids().iter().map(|grid| grid.taps()).collect(),
             ramp,
         }
     }
@@ -88,7 +89,7 @@ impl Limiter {
         let mut needed = vec![1.0; blocks + 2 * reach];
         let peaks = &mut needed[reach..reach + blocks];
         sample_peaks(audio, BLOCK * self.channels, peaks);
-        if let Some(taps) = &self.gap_taps {
+        for taps in &self.gap_taps {
             between::raise_peaks(audio, self.channels, taps, peaks);
         }
         let ceiling = self.params.ceiling.linear();

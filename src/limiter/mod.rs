@@ -5,6 +5,7 @@
 
 pub mod between;
 mod ceiling;
+pub mod gaps;
 pub mod host;
 mod params;
 pub mod reduction;

@@ -1,6 +1,7 @@
 //! The limiter's parameters, validated.
 
 use super::Ceiling;
+use super::gaps::Grid;
 use crate::audio;
 use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,16 @@ impl LimiterParams {
 
     pub fn sample_rate(&self) -> u32 {
         self.sample_rate
+    }
+
+    /// Where the waveform counts between the samples. Audio at a low rate is loud right up to half
+    /// that rate, where the quarters alone would miss 0.25 dB.
+    pub fn grids(&self) -> &'static [Grid] {
+        match (self.ceiling.is_true_peak(), self.sample_rate) {
+            (false, _) => &[],
+            (true, ..DEFAULT_RATE) => &[Grid::Quarters, Grid::Eighths],
+            (true, _) => &[Grid::Quarters],
+        }
     }
 
     /// How many blocks on each side a peak holds the gain down.

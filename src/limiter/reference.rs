@@ -1,6 +1,6 @@
 //! The specification's six steps in plain float64.
 
-use super::taps::{GAP_PAIRS, interpolator};
+use super::gaps::Grid;
 use super::{BLOCK, LimiterParams};
 use std::f64::consts::TAU;
 
@@ -8,29 +8,35 @@ use std::f64::consts::TAU;
 pub fn block_peaks(params: &LimiterParams, audio: &[f32], channels: usize) -> Vec<f64> {
     let largest = |block: &[f32]| block.iter().fold(0f32, |peak, x| peak.max(x.abs())).into();
     let mut peaks: Vec<f64> = audio.chunks(BLOCK * channels).map(largest).collect();
-    if !params.ceiling.is_true_peak() || audio.is_empty() {
-        return peaks;
-    }
-    let (frames, filters) = (audio.len() / channels, [0.25, 0.5, 0.75].map(interpolator));
-    for channel in 0..channels {
-        let mut signal = vec![0.0; GAP_PAIRS];
-        signal.extend(
-            audio[channel..]
-                .iter()
-                .step_by(channels)
-                .map(|&x| f64::from(x)),
-        );
-        signal.extend([0.0; GAP_PAIRS]);
-        // Gap `n` lies between the frames `n - 1` and `n`.
-        for (gap, around) in signal.windows(2 * GAP_PAIRS).enumerate() {
-            let point = |taps: &[f64; _]| taps.iter().zip(around).map(|(tap, x)| tap * x).sum();
-            let highest = filters.iter().map(point).map(f64::abs).fold(0.0, f64::max);
-            for frame in [gap.saturating_sub(1), gap.min(frames - 1)] {
-                peaks[frame / BLOCK] = peaks[frame / BLOCK].max(highest);
-            }
+    for channel in 0..channels.min(audio.len()) {
+        let samples = audio[channel..].iter().step_by(channels);
+        for &grid in params.grids() {
+            raise_peaks(grid, samples.clone().map(|&x| f64::from(x)), &mut peaks);
         }
     }
     peaks
+}
+
+/// By the points between one channel's samples.
+fn raise_peaks(grid: Grid, samples: impl Iterator<Item = f64>, peaks: &mut [f64]) {
+    let silence = || std::iter::repeat_n(0.0, grid.pairs());
+    let signal: Vec<f64> = silence().chain(samples).chain(silence()).collect();
+    let frames = signal.len() - 2 * grid.pairs();
+    let mut fractions: Vec<f64> = grid
+        .fractions()
+        .iter()
+        .flat_map(|&at| [at, 1.0 - at])
+        .collect();
+    fractions.dedup();
+    let filters: Vec<Vec<f64>> = fractions.iter().map(|&at| grid.interpolator(at)).collect();
+    // Gap `n` lies between the frames `n - 1` and `n`.
+    for (gap, around) in signal.windows(2 * grid.pairs()).enumerate() {
+        let point = |taps: &Vec<f64>| taps.iter().zip(around).map(|(tap, x)| tap * x).sum();
+        let highest = filters.iter().map(point).map(f64::abs).fold(0.0, f64::max);
+        for frame in [gap.saturating_sub(1), gap.min(frames - 1)] {
+            peaks[frame / BLOCK] = peaks[frame / BLOCK].max(highest);
+        }
+    }
 }
 
 /// Limits interleaved audio.

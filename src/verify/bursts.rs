@@ -4,44 +4,47 @@
 //! but one burst of several hundred. These are such bursts, found by trying seeded ones.
 
 use crate::audio::gaussian;
+use crate::limiter::LimiterParams;
 use crate::limiter::between::raise_peaks;
-use crate::limiter::taps::{GAP_PAIRS, GapTaps, gap_taps};
+use crate::limiter::gaps::GapTaps;
 
-const FRAMES: usize = 4 * GAP_PAIRS;
+const FRAMES: usize = 24;
+const SILENCE: [f32; 16] = [0.0; 16];
 const TRIED: usize = 1 << 14;
 /// For each tap and each direction.
 const KEPT: usize = 4;
 
-/// They overshoot `ceiling`, and have silence around them as far as the taps reach.
-pub fn telling(ceiling: f32) -> Vec<Vec<f32>> {
-    let noise: Vec<f32> = gaussian(TRIED * FRAMES, 3)
-        .iter()
-        .map(|sample| sample * ceiling)
-        .collect();
-    let gain = |burst: &[f32], taps: &GapTaps| {
+/// They overshoot the ceiling, and have silence around them as far as the taps reach.
+pub fn telling(params: &LimiterParams) -> Vec<Vec<f32>> {
+    let (ceiling, mut noise) = (params.ceiling.linear(), gaussian(TRIED * FRAMES, 3));
+    noise.iter_mut().for_each(|sample| *sample *= ceiling);
+    let gain = |burst: &[f32], grids: &[GapTaps]| {
         let mut peak = [burst.iter().fold(0f32, |peak, next| peak.max(next.abs()))];
-        raise_peaks(burst, 1, taps, &mut peak);
+        grids
+            .iter()
+            .for_each(|taps| raise_peaks(burst, 1, taps, &mut peak));
         (ceiling / peak[0]).min(1.0)
     };
-    let (right, silence) = (gap_taps(), [0.0; 2 * GAP_PAIRS]);
-    let showing = |wrong: GapTaps| {
+    let right: Vec<GapTaps> = params.grids().iter().map(|grid| grid.taps()).collect();
+    let showing = |wrong: Vec<GapTaps>| {
         let shows = |burst: &&[f32]| gain(burst, &wrong) != gain(burst, &right);
         let bursts = noise.chunks(FRAMES).filter(shows).take(KEPT);
         bursts
-            .map(|burst| [&silence, burst, &silence].concat())
+            .map(|burst| [&SILENCE, burst, &SILENCE].concat())
             .collect::<Vec<_>>()
     };
-    nudged_taps().flat_map(showing).collect()
+    let higher = (0..).map_while(|at| nudged(&right, at, f32::next_up));
+    let lower = (0..).map_while(|at| nudged(&right, at, f32::next_down));
+    higher.chain(lower).flat_map(showing).collect()
 }
 
-/// The taps, with each in turn one float higher and one float lower.
-fn nudged_taps() -> impl Iterator<Item = GapTaps> {
-    let nudged = |at: usize, nudge: fn(f32) -> f32| {
-        let mut taps = gap_taps();
-        let GapTaps { half, even, odd } = &mut taps;
-        let tap = &mut [half, even, odd][at / GAP_PAIRS][at % GAP_PAIRS];
-        *tap = nudge(*tap);
-        taps
-    };
-    (0..3 * GAP_PAIRS).flat_map(move |at| [nudged(at, f32::next_up), nudged(at, f32::next_down)])
+/// None past the last tap.
+fn nudged(grids: &[GapTaps], at: usize, nudge: fn(f32) -> f32) -> Option<Vec<GapTaps>> {
+    let mut grids = grids.to_vec();
+    let points = grids.iter_mut().flat_map(|taps| &mut taps.points);
+    let tap = points
+        .flat_map(|point| point.even.iter_mut().chain(&mut point.odd))
+        .nth(at)?;
+    *tap = nudge(*tap);
+    Some(grids)
 }

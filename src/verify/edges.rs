@@ -48,7 +48,9 @@ pub fn calls(
         "near-the-ends" => maker.near_the_ends(),
         "levels" => maker.levels(params.ceiling.is_off()),
         "held-levels" => maker.held_levels(),
-        _ if params.ceiling.is_true_peak() => [maker.between_samples(), maker.bursts()].concat(),
+        _ if params.ceiling.is_true_peak() => {
+            [maker.between_samples(), maker.bursts(params)].concat()
+        }
         _ => Vec::new(),
     }
 }
@@ -161,11 +163,11 @@ impl Maker {
         calls.collect()
     }
 
-    fn bursts(&self) -> Vec<Vec<f32>> {
+    fn bursts(&self, params: &LimiterParams) -> Vec<Vec<f32>> {
         let call = |(number, burst): (usize, Vec<f32>)| {
             self.with_shape(2 * self.margin, self.margin + number % BLOCK, burst)
         };
-        let bursts = bursts::telling(self.ceiling);
+        let bursts = bursts::telling(params);
         bursts.into_iter().enumerate().map(call).collect()
     }
 

@@ -2,6 +2,7 @@
 
 use crate::audio::SampleFormat;
 use crate::audio::quantise::OutputForm;
+use crate::limiter::gaps::Grid;
 use crate::limiter::host::Limiter;
 use crate::limiter::{BLOCK, LimiterParams, reference};
 use std::borrow::Cow;
@@ -12,8 +13,15 @@ const CEILING_SLACK: f64 = 1e-6;
 const ROUNDING: f64 = f32::EPSILON as f64 / 2.0;
 /// The division, a tap, its pair's sum and its product, three in the ramp, the gain and the scale.
 const FIXED_ROUNDINGS: usize = 9;
-/// Each term of an interpolated point has nine, and the terms' magnitudes sum to under twice it.
-const TRUE_PEAK_ROUNDINGS: usize = 18;
+/// Each term of an interpolated point has three more than there are pairs, and the terms'
+/// magnitudes sum to under 2 times the peak, or under 2.1 times for the eighths.
+fn roundings_between_samples(params: &LimiterParams) -> usize {
+    let of_grid = |grid: &Grid| match grid {
+        Grid::Quarters => 18,
+        Grid::Eighths => 24,
+    };
+    params.grids().iter().map(of_grid).max().unwrap_or(0)
+}
 
 #[derive(Clone, Copy)]
 pub struct Expectation {
@@ -55,7 +63,7 @@ impl Expectation {
     /// The LSBs that float32 may be from the float64 reference, if every rounding goes one way.
     /// It is 1 for 16 bits at any rate.
     pub fn reference_tolerance(&self) -> f64 {
-        let true_peak = usize::from(self.params.ceiling.is_true_peak()) * TRUE_PEAK_ROUNDINGS;
+        let true_peak = roundings_between_samples(&self.params);
         // Each step of the reach rounds one sum, and one share that the centre tap makes up for.
         let roundings = (FIXED_ROUNDINGS + 2 * self.params.reach() + true_peak) as f64;
         (roundings * ROUNDING * self.output.unrounded(self.loudest()) / self.lsb()).floor() + 1.0
@@ -123,7 +131,7 @@ fn trimmed<T>(mut values: Vec<T>, each_end: usize) -> Vec<T> {
 
 fn quiet_blocks(params: &LimiterParams, signal: &[f32], channels: usize) -> Vec<bool> {
     // In float32 an interpolated point just under the ceiling may come out just over it.
-    let unsure = usize::from(params.ceiling.is_true_peak()) * TRUE_PEAK_ROUNDINGS;
+    let unsure = roundings_between_samples(params);
     let threshold = f64::from(params.ceiling.linear()) * (1.0 - unsure as f64 * ROUNDING);
     let (peaks, reach) = (
         reference::block_peaks(params, signal, channels),

@@ -49,6 +49,11 @@ fn same_bits(a: &[f32], b: &[f32]) -> bool {
 fn all_three_forms_match_the_golden_vectors() {
     assert_golden("limiter/golden.npz", 6, LimiterParams::default());
     assert_golden("limiter/golden-true-peak.npz", 8, params("-1dBTP", 44_100));
+    assert_golden(
+        "limiter/golden-true-peak-24k.npz",
+        8,
+        params("-1dBTP", 24_000),
+    );
 }
 
 fn assert_golden(file: &str, count: usize, params: LimiterParams) {

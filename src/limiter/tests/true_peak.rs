@@ -54,6 +54,24 @@ fn a_tone_at_any_frequency_lands_at_the_ceiling() {
 }
 
 #[test]
+fn at_a_low_rate_a_crest_between_the_quarters_lands_at_the_ceiling() {
+    // Every crest of this tone lies an odd number of eighths from a sample.
+    let tone =
+        |frame: usize| 4.0 * (std::f32::consts::PI * 2.0 / 3.0 * (frame as f32 - 0.125)).cos();
+    let audio: Vec<f32> = (0..2000).map(tone).collect();
+    let excess_db = |rate| {
+        let gain = host(&params("-1dBTP", rate), &audio, 1)[999] / audio[999];
+        power_to_decibels(f64::from(4.0 * gain).powi(2)) + 1.0
+    };
+    assert!(excess_db(24_000).abs() < 0.05, "{}", excess_db(24_000));
+    assert!(
+        (0.2..0.35).contains(&excess_db(44_100)),
+        "{}",
+        excess_db(44_100)
+    );
+}
+
+#[test]
 fn a_peak_just_outside_either_end_counts() {
     let mut audio = vec![0.0; 2000];
     audio[..6].copy_from_slice(&[2.0, -2.0, 2.0, -2.0, 2.0, -2.0]);

@@ -9,6 +9,7 @@ pub mod stream;
 
 pub use layout::Layout;
 
+use crate::limiter::gaps::Grid;
 use crate::limiter::taps::{ramp, smoothing_taps};
 use crate::limiter::{BLOCK, Ceiling, LimiterParams};
 use crate::onnx::{Attribute, Patch, TensorProto};
@@ -52,7 +53,7 @@ struct Stages<'a> {
     ceiling: String,
     one: String,
     reach: i64,
-    is_true_peak: bool,
+    grids: &'static [Grid],
     may_be_off: bool,
 }
 
@@ -68,7 +69,7 @@ impl<'a> Stages<'a> {
             one: patch.scalar("one", 1.0),
             patch,
             reach: params.reach() as i64,
-            is_true_peak: params.ceiling.is_true_peak(),
+            grids: params.grids(),
             may_be_off: run_time_ceiling || params.ceiling.is_off(),
         }
     }
@@ -77,8 +78,8 @@ impl<'a> Stages<'a> {
     fn levels(&mut self, audio: &str, layout: Layout) -> String {
         let (patch, channel_axes) = (&mut *self.patch, layout.channel_axes());
         let mut level = patch.op("Abs", &[audio]);
-        if self.is_true_peak {
-            level = between::raise(patch, &level, audio, layout);
+        for &grid in self.grids {
+            level = between::raise(patch, &level, audio, layout, grid);
         }
         if !channel_axes.is_empty() {
             level = patch.reduce("ReduceMax", &level, &channel_axes, false);

@@ -137,15 +137,20 @@ fn forms() -> Vec<Form> {
         ceiling_input: true,
         ..Default::default()
     };
-    // The last three add only their own nodes. Float output shows the least change to a peak.
+    let low_rate = graft::Options {
+        params: params("-1dBTP", 24_000),
+        ..mode("-1dBTP", false, SampleFormat::F32)
+    };
+    // The last four add only their own nodes. Float output shows the least change to a peak.
     let options = [
         ("fixed", graft::Options::default(), "*"),
         ("ceiling-input", ceiling_input, "*"),
         (
             "true-peak",
             mode("-1dBTP", false, SampleFormat::F32),
-            "lim/between/*",
+            "lim/quarters/*",
         ),
+        ("true-peak at 24 kHz", low_rate, "lim/eighths/*"),
         (
             "streaming",
             mode("-1dBTP", true, SampleFormat::S16),
