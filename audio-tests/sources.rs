@@ -89,3 +89,10 @@ fn no_output_replaces_a_source() {
         );
     });
 }
+
+#[test]
+fn a_variant_that_cannot_be_downloaded_asks_for_its_folder() {
+    Folder::new()
+        .run("--variant mimi --sm 89")
+        .exits(2, &["mimi cannot be downloaded", "--model-dir"]);
+}

@@ -80,7 +80,7 @@ impl Models {
                         && format.is_none_or(|own| own == names.form.format)
                         && (names.form.streaming || !must_stream)
                 });
-                let built = match must_stream {
+                let built = match *must_stream && path.is_dir() {
                     true => built.context("a streaming decoder is built with --streaming"),
                     false => built,
                 }?;

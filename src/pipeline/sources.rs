@@ -187,6 +187,12 @@ impl Sources {
 
 /// Takes the published layout, with or without its top folder.
 fn in_folder(folder: &Path, recipe: &Recipe, names: &[String]) -> Result<PathBuf> {
+    // A built-in recipe lies in no folder.
+    ensure!(
+        folder != Path::new(""),
+        "{} cannot be downloaded; export it, and name the folder with --model-dir",
+        recipe.name
+    );
     ensure!(
         folder.is_dir(),
         "the model folder {} does not exist",
