@@ -1,7 +1,7 @@
 //! Bursts of noise on which the least change to a true-peak tap shows.
 //!
-//! An outer tap is a hundredth of the peak that it adds to, so rounding hides its last bits in all
-//! but one burst of several hundred. These are such bursts, found by trying seeded ones.
+//! An outer tap is a hundredth or less of the peak that it adds to, so rounding hides its last
+//! bits in all but one burst of thousands. These are such bursts, found by trying seeded ones.
 
 use crate::audio::gaussian;
 use crate::limiter::LimiterParams;
@@ -10,7 +10,7 @@ use crate::limiter::gaps::GapTaps;
 
 const FRAMES: usize = 24;
 const SILENCE: [f32; 16] = [0.0; 16];
-const TRIED: usize = 1 << 14;
+const TRIED: usize = 1 << 17;
 /// For each tap and each direction.
 const KEPT: usize = 4;
 
