@@ -140,8 +140,8 @@ def scratch(work: Path) -> None:
             peer = "upstream's figure, from another TensorRT on another GPU"
             row(f"{work_name}, L ≤ {longest}", ours, peer, theirs, "MiB")
         for mode in modes if "fast" in options else ():
-            for ours, longest, theirs in zip(scratch_mib(*mode), (256, 4096), plain, strict=True):
-                row(f"{work_name} {' '.join(mode)}, L ≤ {longest}", ours, "the usual graft", theirs, "MiB")
+            for ours, longest, usual in zip(scratch_mib(*mode), (256, 4096), plain, strict=True):
+                row(f"{work_name} {' '.join(mode)}, L ≤ {longest}", ours, "the usual graft", usual, "MiB")
 
 
 def pipeline(work: Path) -> None:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+
 from make_vectors import limit
 
 FRAMES, PANEL, GAP, MIDDLE, FULL_SCALE = 1400, 380, 20, 128, 52
@@ -37,10 +38,11 @@ def panel(number: int, title: str, raw: np.ndarray, result: np.ndarray, colour: 
 
 if __name__ == "__main__":
     raw, width = overshoot(), 2 * PANEL + 3 * GAP
+    limited = limit(raw[None], 0.977, true_peak=False, rate=44100)[0]
     Path(sys.argv[1]).write_text(f"""\
 <svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 225" font-family="sans-serif" font-size="16">
 <rect width="100%" height="100%" rx="8" fill="#fff"/>
 {panel(0, "Clipped: the peaks are cut flat", raw, raw.clip(-1, 1), "#c45500")}
-{panel(1, "Limited: the wave keeps its shape", raw, limit(raw[None])[0], "#0b63ce")}
+{panel(1, "Limited: the wave keeps its shape", raw, limited, "#0b63ce")}
 </svg>
 """)
