@@ -7,6 +7,7 @@ use crate::audio::gaussian;
 use crate::limiter::LimiterParams;
 use crate::limiter::between::raise_peaks;
 use crate::limiter::gaps::GapTaps;
+use std::cell::OnceCell;
 
 const FRAMES: usize = 24;
 const SILENCE: [f32; 16] = [0.0; 16];
@@ -26,11 +27,17 @@ pub fn telling(params: &LimiterParams) -> Vec<Vec<f32>> {
         (ceiling / peak[0]).min(1.0)
     };
     let right: Vec<GapTaps> = params.grids().iter().map(|grid| grid.taps()).collect();
+    // Every tap's search starts at the first burst, and few reach the last.
+    let right_gains = vec![OnceCell::new(); TRIED];
     let showing = |wrong: Vec<GapTaps>| {
-        let shows = |burst: &&[f32]| gain(burst, &wrong) != gain(burst, &right);
-        let bursts = noise.chunks(FRAMES).filter(shows).take(KEPT);
+        let shows = |(burst, right_gain): &(&[f32], &OnceCell<f32>)| {
+            gain(burst, &wrong) != *right_gain.get_or_init(|| gain(burst, &right))
+        };
+        let bursts = noise.chunks(FRAMES).zip(&right_gains);
         bursts
-            .map(|burst| [&SILENCE, burst, &SILENCE].concat())
+            .filter(shows)
+            .take(KEPT)
+            .map(|(burst, _)| [&SILENCE, burst, &SILENCE].concat())
             .collect::<Vec<_>>()
     };
     let higher = (0..).map_while(|at| nudged(&right, at, f32::next_up));

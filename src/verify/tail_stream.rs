@@ -86,9 +86,10 @@ pub fn checks(
             &stream.emitted,
         )
     };
-    let failed = streams.iter().map(check).find(Check::failed);
+    let mut verdicts: Vec<Check> = streams.iter().map(check).collect();
+    let shown = verdicts.iter().position(Check::failed).unwrap_or(0);
     Ok([
-        failed.unwrap_or_else(|| check(&streams[0])),
+        verdicts.swap_remove(shown),
         Check::none(
             check_id("tail", "state", lane),
             feeder.wrong_states,
