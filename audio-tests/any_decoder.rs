@@ -59,6 +59,9 @@ fn inspect_explains_a_graph() {
             "2 blocks, width 128, 2 heads",
             "unknown bytes",
             "float32, bounded",
+            "4096 frames for each latent",
+            "2 latents of the past and 2 of the future",
+            "8192 frames, before the limiter's",
         ],
     );
 }

@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through chromedriver on loopback.
+//! Chromium, driven through chromedriver on loopback.
 
 use crate::support::Folder;
 use serde_json::{Value, json};
@@ -10,6 +10,8 @@ use std::time::Duration;
 
 pub struct Browser {
     driver: Child,
+    /// Xvfb, for a browser that is not headless.
+    screen: Option<Child>,
     agent: ureq::Agent,
     address: String,
 }
@@ -17,7 +19,24 @@ pub struct Browser {
 impl Browser {
     /// Downloads go to `downloads` in the folder.
     pub fn start(folder: &Folder) -> Self {
+        Self::start_on(folder, None)
+    }
+
+    /// A headless page never loses the focus.
+    pub fn start_in_a_window(folder: &Folder) -> Self {
+        let mut xvfb = Command::new("Xvfb");
+        xvfb.args("-displayfd 1 -nolisten tcp -screen 0 1400x1100x24".split(' '));
+        Self::start_on(folder, Some(xvfb.stdout(Stdio::piped()).spawn().unwrap()))
+    }
+
+    fn start_on(folder: &Folder, mut screen: Option<Child>) -> Self {
+        let display = screen.as_mut().map(|screen| {
+            let mut lines = BufReader::new(screen.stdout.as_mut().unwrap()).lines();
+            ("DISPLAY", format!(":{}", lines.next().unwrap().unwrap()))
+        });
+        let headless = screen.is_none().then_some("--headless");
         let mut driver = Command::new("chromedriver")
+            .envs(display)
             .arg("--port=0")
             .stdout(Stdio::piped())
             .spawn()
@@ -41,13 +60,15 @@ impl Browser {
             .into();
         let mut browser = Self {
             driver,
+            screen,
             agent,
             address: format!("http://127.0.0.1:{port}/session"),
         };
-        let flags = "--headless --window-size=1280,1000 --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
+        let flags = "--window-size=1280,1000 --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
         let is_root = folder.path("").metadata().unwrap().uid() == 0;
         let flags: Vec<&str> = flags
             .split(' ')
+            .chain(headless)
             .chain(is_root.then_some("--no-sandbox"))
             .collect();
         let prefs = json!({ "download.default_directory": folder.path("downloads") });
@@ -62,6 +83,18 @@ impl Browser {
             "/url",
             json!({ "url": format!("file://{}", file.display()) }),
         );
+    }
+
+    /// And comes back.
+    pub fn visit_another_tab(&self) {
+        self.devtools(
+            "Emulation.setFocusEmulationEnabled",
+            json!({ "enabled": false }),
+        );
+        self.wait_until("document.hasFocus()");
+        self.devtools("Target.createTarget", json!({ "url": "about:blank" }));
+        self.wait_until("!document.hasFocus()");
+        self.devtools("Page.bringToFront", json!({}));
     }
 
     /// A WebDriver command, by its path within the session.
@@ -192,6 +225,8 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         let _ = self.agent.delete(&self.address).call();
-        let _ = self.driver.kill().and_then(|()| self.driver.wait());
+        for process in [&mut self.driver].into_iter().chain(&mut self.screen) {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
     }
 }

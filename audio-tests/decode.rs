@@ -150,7 +150,7 @@ fn an_output_that_cannot_be_right_is_refused() {
     let folder = with_latents(with_a_tone());
     folder.write("batch.npy", Array::random(&[2, WIDTH, 1]).npy());
     let refusals = [
-        ("decode z.npy out.flac --variant demo", "always WAV"),
+        ("decode z.npy out.flac --variant demo", "always a WAV"),
         ("decode z.npy z.npy --variant demo", "is an input"),
         ("decode batch.npy - --variant demo", "needs a file name"),
         (

@@ -289,7 +289,7 @@ fn with_the_hub_a_public_model_downloads_and_its_hash_is_checked() {
     // It arrives whole, and turns out to be no audio decoder.
     folder
         .run("--recipe r.toml")
-        .exits(2, &["downloading Xenova", "384 channels"]);
+        .exits(2, &["downloading Xenova", "384 rows"]);
     let blobs = "hf/hub/models--Xenova--all-MiniLM-L6-v2/blobs";
     let [name] = &folder.files(blobs)[..] else {
         panic!("expected one blob")

@@ -1,6 +1,7 @@
 //! `build`, on one graph.
 
-use crate::graphs::position;
+use crate::graphs::*;
+use crate::proto::Graph;
 use crate::support::*;
 use serde_json::json;
 
@@ -94,4 +95,34 @@ fn a_node_that_the_parser_refuses_is_named_and_no_plan_is_left() {
         .run("build odd.onnx -o b.trt --sm 89")
         .exits(2, &["cannot build these nodes", "1 Det"]);
     assert!(!folder.path("b.trt").exists());
+}
+
+#[test]
+fn the_scratch_is_true_where_tensorrt_allocates_it_at_run_time() {
+    let (folder, mut graph) = (Folder::new(), Graph::default());
+    (graph.input, graph.output) = (vec![mono("latent", FLOAT)], vec![mono("audio", FLOAT)]);
+    let mut signal = "latent".to_owned();
+    for dims in [[512, 1, 1], [512, 512, 3], [512, 512, 3], [1, 512, 3]] {
+        let weights = floats(&dims, vec![0.01; dims.iter().product()]);
+        signal = append(&mut graph, "Conv", &signal, vec![weights], vec![]);
+    }
+    name_output(&mut graph, "audio");
+    folder.write("wide.onnx", model_file(graph));
+    let [small, large] = [1, 16].map(|millions| {
+        let shapes = "--min-shapes latent:1x1x9 --opt-shapes latent:1x1x9 --max-shapes latent:1x1x";
+        let built = folder.ok(&format!(
+            "build wide.onnx -o a.trt --sm 89 --json {shapes}{millions}000000"
+        ));
+        assert_eq!(
+            built.stderr.contains("allocates it while it runs"),
+            millions > 1
+        );
+        built.json()["profiles"][0]["scratch_bytes"]
+            .as_f64()
+            .unwrap()
+    });
+    assert!(
+        (15.0..17.0).contains(&(large / small)),
+        "{small} and {large}"
+    );
 }

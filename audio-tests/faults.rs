@@ -48,13 +48,7 @@ fn set_last_bias(graph: &mut Graph, value: f32) {
 fn a_ceiling_of_0_978_is_caught() {
     Folder::with_pair(SAME_L, "--ceiling 0.978")
         .run(VERIFY)
-        .exits(
-            1,
-            &[
-                "FAIL  tail.ceiling",
-                "`engine-build verify --ceiling 0.978`",
-            ],
-        );
+        .exits(1, &["FAIL  tail.ceiling", " --ceiling=0.978`"]);
 }
 
 #[test]

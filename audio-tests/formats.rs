@@ -465,3 +465,57 @@ fn mono_that_its_writer_calls_left_stays_mono() {
     folder.ok("limit -q in.wav out.wav");
     assert_eq!(&folder.read("out.wav")[36..40], b"data");
 }
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_the_name_of_another_format_is_refused_with_a_pipe_that_works() {
+    let folder = with_a_tone();
+    folder.ok("limit -q in.wav limited.wav");
+    let extensions = "opus M4A pcm ulaw alaw f32 aac ac3 aiff alac au caf dts flac g722 gsm mka mp2 mp3 ogg snd spx 3gp vorbis w64 weba webm wma wv";
+    each(Vec::from_iter(extensions.split(' ')), |extension| {
+        let name = format!("live: it's.{extension}");
+        let refused = folder
+            .run(&format!("limit in.wav \"{name}\""))
+            .exits(2, &["always a WAV"]);
+        assert!(!folder.path(&name).exists());
+        let pipe = refused.stderr.split_once("and add: ").unwrap().1.trim();
+        let line = format!(
+            "{} limit -q in.wav - {pipe}",
+            env!("CARGO_BIN_EXE_engine-build")
+        );
+        Ran::of(
+            Command::new("sh")
+                .args(["-c", &line])
+                .current_dir(folder.path("")),
+        )
+        .exits(0, &[]);
+        let written = folder.read(&name);
+        assert!(
+            written.len() > 1000 && !written.starts_with(b"RIFF"),
+            "{name}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn with_ffmpeg_audio_with_no_header_is_refused_with_a_command_that_works() {
+    let folder = with_a_tone();
+    for (name, format) in [
+        ("a.ulaw", "mulaw -ar 8000"),
+        ("a.alaw", "alaw -ar 8000"),
+        ("a.pcm", "s16le -ar 24000"),
+    ] {
+        // Silence in mu-law starts as an MP3 does.
+        ffmpeg(
+            &folder,
+            &format!("-i in.wav -af adelay=100:all=1 -ac 1 -f {format} {name}"),
+        );
+        let refused = folder
+            .run(&format!("limit {name} out.wav"))
+            .exits(2, &["no header"]);
+        ffmpeg(&folder, refused.stderr.split_once(": ffmpeg ").unwrap().1);
+        folder.ok("limit -q converted.wav out.wav --format f32");
+        assert!(rms(folder.floats("out.wav").into_iter()) > 0.05);
+    }
+}

@@ -1,5 +1,7 @@
-//! `inspect --kernels`.
+//! `inspect --kernels`, and what it shows of the default tuning.
 
+use crate::graphs::*;
+use crate::proto::{Attribute, Graph};
 use crate::support::*;
 use serde_json::{Value, json};
 
@@ -93,7 +95,7 @@ fn what_cannot_be_listed_is_refused_with_the_reason() {
             ),
             ("m.trt --kernels --profile 2", "there is no profile 2"),
             ("m.trt --kernels --shape other:3", "no input of open shape"),
-            ("m.trt --kernels --bandwidth 0", "expected a number"),
+            ("m.trt --kernels --bandwidth 0", "0 is not from"),
         ],
         |(line, reason)| drop(folder.run(&format!("inspect {line}")).exits(2, &[reason])),
     );
@@ -126,4 +128,66 @@ fn a_plan_without_a_list_is_kept_until_it_is_forced() {
         .exits(2, &["no kernel list", "--force"]);
     folder.ok(&format!("{BUILD} --force"));
     folder.ok("inspect m.trt --kernels");
+}
+
+/// From one channel to 16 bins, and from those to audio as an inverse STFT does it.
+fn synthesis_decoder() -> Vec<u8> {
+    let mut graph = Graph {
+        name: Some("decoder".into()),
+        input: vec![mono("latent", FLOAT)],
+        output: vec![mono("audio", FLOAT)],
+        ..Default::default()
+    };
+    let weights = |dims: [usize; 3]| {
+        let places = 0..dims.iter().product::<usize>();
+        vec![floats(
+            &dims,
+            places.map(|at| ((at * at) as f32).sin() / 4.0).collect(),
+        )]
+    };
+    let ints = |name: &str, values: &[i64]| Attribute {
+        name: Some(name.into()),
+        kind: Some(7),
+        ints: values.into(),
+        ..Default::default()
+    };
+    let bins = append(&mut graph, "Conv", "latent", weights([16, 1, 1]), vec![]);
+    let hops = vec![ints("strides", &[64]), ints("pads", &[96, 96])];
+    append(
+        &mut graph,
+        "ConvTranspose",
+        &bins,
+        weights([16, 1, 256]),
+        hops,
+    );
+    name_output(&mut graph, "audio");
+    model_file(graph)
+}
+
+#[test]
+fn a_float32_decoder_is_tuned_unasked_and_held_to_its_untuned_form() {
+    each(
+        [("", true), ("--tuning exact", false)],
+        |(option, is_tuned)| {
+            let folder = Folder::new();
+            folder.write("m.onnx", synthesis_decoder());
+            let ran = folder.ok(&format!(
+                "--model m.onnx --sample-rate 24000 --sm 89 --out out {option}"
+            ));
+            assert_eq!(ran.stdout.contains("PASS  tuning.error"), is_tuned);
+            let costs = listed(&folder, "out/sm_89/m/dec_fp32_chunkable_limiter.trt");
+            let mut kernels = list(&costs["kernels"]).iter();
+            assert_eq!(kernels.all(|kernel| kernel["kind"] != "deconv"), is_tuned);
+        },
+    );
+}
+
+#[test]
+fn the_default_tuning_gives_way_to_a_gpu_that_lacks_its_operators() {
+    let folder = Folder::new();
+    folder.write("m.onnx", synthesis_decoder());
+    let pipeline = "--model m.onnx --sample-rate 24000 --sm 75 --out out";
+    folder.run(pipeline).exits(0, &["using the exact tuning"]);
+    let asked = format!("{pipeline} --tuning layout");
+    folder.run(&asked).exits(2, &["cannot build for SM 75"]);
 }

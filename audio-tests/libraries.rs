@@ -8,7 +8,7 @@ const VENV: (&str, &str) = ("VIRTUAL_ENV", "venv");
 const EMPTY_CACHE: (&str, &str) = ("ENGINE_BUILD_CACHE", "cache");
 
 /// Libraries that know their version and nothing else.
-fn fake_tensorrt(folder: &Folder, libraries: &str, [major, minor]: [u32; 2]) {
+pub fn fake_tensorrt(folder: &Folder, libraries: &str, [major, minor]: [u32; 2]) {
     let parts = [
         ("Major", major),
         ("Minor", minor),

@@ -403,7 +403,48 @@ fn with_chromium_two_clips_have_their_own_names_their_deepest_dips_and_a_small_p
     );
     assert_eq!(
         browser.get("take().excerpts.map(it => Math.round(it.moment))"),
-        json!([10, 12, 5])
+        json!([10, 12, 25])
     );
     assert_shows(&browser, ".legend", &["ceiling -12dB"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn with_chromium_play_is_in_view_a_round_keeps_its_excerpt_and_a_file_stops_it() {
+    on_the_page(|browser| {
+        browser.set_viewport(1280, 800);
+        assert!(browser.number("byId('play').getBoundingClientRect().bottom") <= 800.0);
+        assert_shows(browser, "#waveform .wave .scale", &["1 FS"]);
+        browser.click("#abx-start");
+        browser.press("n");
+        browser.click("#moments button:last-child");
+        assert_eq!(
+            browser.get("[state.excerpt, take().excerpts.length]"),
+            json!([0, 2])
+        );
+        browser.wait_until("player.playing");
+        browser.click(".files a");
+        assert_eq!(browser.get("player.playing"), false);
+    });
+}
+
+#[test]
+#[ignore = "needs Xvfb, Chromium and chromedriver"]
+fn with_xvfb_space_still_plays_after_a_visit_to_another_tab() {
+    let folder = PAGE.folder();
+    let browser = Browser::start_in_a_window(&folder);
+    browser.open(&folder.path("out/index.html"));
+    browser.click("#abx-start");
+    browser.wait_until("hasHeardX() && player.elapsed > 0.6");
+    browser.click(".abx-answer");
+    browser.wait_until("hasHeardX() && player.elapsed > 0.6");
+    browser.press(" ");
+    browser.get("addEventListener('focusin', () => (window.isBack = true))");
+    browser.visit_another_tab();
+    browser.wait_until("window.isBack === true");
+    browser.press(" ");
+    assert_eq!(
+        browser.get("[state.round?.done, state.playing]"),
+        json!([1, true])
+    );
 }

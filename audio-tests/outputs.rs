@@ -72,7 +72,7 @@ fn not_even_force_replaces_a_recipe_or_a_file_of_an_output_folder() {
         "link",
         &manifest,
         "graphs/demo/dec_fp32_noclip.onnx",
-        "out/verdicts.json",
+        "out/index.json",
     ];
     each(WRITERS, |line| {
         let line = format!("{line} --force");
@@ -112,8 +112,8 @@ fn the_files_that_a_command_names_itself_are_guarded_too() {
     folder.ok(&format!("{build} --force"));
     assert_kept(&folder, WRITERS[8], "mine.json", "is a manifest");
 
-    std::fs::remove_file(folder.path("out/verdicts.json")).unwrap();
-    let early = WRITERS[8].replace("OUT", "out/verdicts.json");
+    std::fs::remove_file(folder.path("out/index.json")).unwrap();
+    let early = WRITERS[8].replace("OUT", "out/index.json");
     folder.run(&early).exits(2, &["of the output folder"]);
 
     let name = "demo-fp32.codec.exact-reference.raw.wav";

@@ -200,3 +200,92 @@ fn with_chromium_the_labels_of_24_bit_plots_stay_in_their_figures() {
         );
     });
 }
+
+/// The commands on a page, without the program's name.
+fn commands(page: &str) -> Vec<String> {
+    let plain = page
+        .replace("<span>", "")
+        .replace("</span>", "")
+        .replace("&amp;", "&");
+    let starts = plain.split("engine-build ").skip(1);
+    let lines = starts.filter_map(|rest| rest.split(['<', '`']).next());
+    lines
+        .filter(|line| line.contains("--"))
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn a_repeat_needs_no_file_of_the_users_and_the_note_names_the_folder() {
+    let folder = Folder::new();
+    folder.tone("mine.wav", 0.1, 20_000, 44_100, 2);
+    folder.ok(BRIEF);
+    let line = "verify out --ceiling 0.9 --wav mine.wav --gain-db 1 --case sweep --case mine.wav --html report.html";
+    folder.run(line).exits(1, &[]);
+    let page = folder.text("report.html");
+    assert!(page.contains("No engine ran") && page.contains("Skipped: "));
+    assert!(
+        page.contains("samples differ from the float32 host limiter") && !page.contains("-0.00 ")
+    );
+    let shown = commands(&page);
+    folder.ok(&shown[0]);
+    std::fs::remove_file(folder.path("mine.wav")).unwrap();
+    Folder::new().run(&shown[1]).exits(1, &["FAIL  tail."]);
+}
+
+#[test]
+fn the_repeat_of_a_quiet_case_adds_no_failure() {
+    let folder = Folder::new();
+    folder.ok(BRIEF);
+    folder.tone("quiet.wav", 0.3, 20_000, 44_100, 2);
+    let line =
+        "verify out --no-round --wav quiet.wav --case quiet.wav --case sweep --html report.html";
+    folder.run(line).exits(1, &["PASS  tail.engaged"]);
+    let shown = commands(&folder.text("report.html"));
+    let repeats = Vec::from_iter(
+        shown
+            .iter()
+            .filter(|it| it.starts_with("verify /") && it.contains("--case=quiet.wav")),
+    );
+    assert!(!repeats.is_empty(), "{shown:?}");
+    for line in repeats {
+        folder.run(line).exits(1, &["PASS  tail.engaged"]);
+    }
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_its_page() {
+    let folder = Folder::new();
+    let line = "--model missing.onnx --sample-rate 24000 --out out --html out/report.html";
+    folder.run(line).exits(2, &[]);
+    let page = folder.text("out/report.html");
+    assert!(
+        page.contains("missing.onnx") && !page.contains("<dd></dd>") && !page.contains("Files")
+    );
+    assert_eq!(commands(&page), [line]);
+    folder.ok(&format!("{BRIEF} --kind enc"));
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn with_chromium_one_excerpt_plays_at_a_time_and_every_failure_leads_to_a_command() {
+    on_the_page(&DRIFTING.folder(), |browser| {
+        let leads = "it => it.querySelector('.command') || document.getElementById(it.querySelector('a').hash.slice(1)).querySelector('.command')";
+        assert_eq!(
+            browser.get(&format!(
+                "[...document.querySelectorAll('.failure')].every({leads})"
+            )),
+            true
+        );
+        browser.click("h1");
+        let players = "[...document.querySelectorAll('audio')].slice(0, 2)";
+        for (at, paused) in [(0, "false,true"), (1, "true,false")] {
+            browser.get(&format!(
+                "Object.assign({players}[{at}], {{ loop: true }}).play()"
+            ));
+            browser.wait_until(&format!(
+                "{players}.map(it => it.paused).join() === '{paused}'"
+            ));
+        }
+    });
+}

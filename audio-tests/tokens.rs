@@ -145,7 +145,7 @@ fn a_token_codec_passes_the_pipeline() {
             "PASS  encoder.windows",
         ],
     );
-    assert_eq!(ran.built().len(), 3);
+    assert_eq!(ran.built().len(), 4);
 }
 
 #[test]

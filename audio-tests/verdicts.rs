@@ -4,6 +4,8 @@ use crate::graphs::*;
 use crate::proto::Graph;
 use crate::support::*;
 use engine_build::{BackendChoice, Decoder, Open, Pipeline, Remedy, Runtime, Verify};
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 const RECIPE: &str = "
 format = 1
@@ -15,11 +17,12 @@ decoder = { files.fp32 = ['m.onnx'], profiles = [{ min = 1, opt = 8, max = 300 }
 ";
 const PIPELINE: &str =
     "--recipe r.toml --sm 89 --out out --optimization-level 0 --case random-latent/8";
+const WHOLE_PIPELINE: &str = "--recipe r.toml --sm 89 --out out --optimization-level 0";
 const FAILING: &str = "--precision fp16 --max-error -200dB";
 const DECODE: &str = "decode z.npy a.wav --engines out";
 
 /// Each latent becomes one cycle of a wave.
-fn write_model(folder: &Folder, peak: f32) {
+pub fn write_model(folder: &Folder, peak: f32) {
     let mut graph = Graph {
         name: Some("decoder".into()),
         input: vec![mono("latent", FLOAT)],
@@ -49,14 +52,19 @@ fn write_model(folder: &Folder, peak: f32) {
     folder.write("m.onnx", model_file(graph));
 }
 
-fn with_codec() -> Folder {
-    let folder = Folder::new();
+pub fn latent(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
+    let values = Vec::from_iter(values);
     let latent = crate::arrays::Array {
         element: crate::arrays::Element::F32,
-        shape: vec![1, 1, 5],
-        values: vec![0.5; 5],
+        shape: vec![1, 1, values.len()],
+        values,
     };
-    folder.write("z.npy", latent.npy());
+    latent.npy()
+}
+
+fn with_codec() -> Folder {
+    let folder = Folder::new();
+    folder.write("z.npy", latent([0.5; 5]));
     folder.write("r.toml", RECIPE);
     write_model(&folder, 3.0);
     folder
@@ -180,16 +188,114 @@ fn a_streaming_form_stands_in_for_its_outdated_twin_and_for_no_other_codec() {
 }
 
 #[test]
-fn a_folder_of_an_earlier_release_opens_unless_its_report_says_that_it_failed() {
-    let folder = with_failed_folder();
-    std::fs::remove_file(folder.path("out/verdicts.json")).unwrap();
+fn a_copy_without_its_index_is_unverified_until_it_passes() {
+    each([("", 0), (FAILING, 1)], |(options, code)| {
+        let folder = with_codec();
+        folder
+            .run(&format!("{PIPELINE} {options}"))
+            .exits(code, &[]);
+        for name in folder
+            .files("out")
+            .iter()
+            .filter(|name| name.contains("/v/"))
+        {
+            folder.write(&format!("copy/{name}"), folder.read(&format!("out/{name}")));
+        }
+        let decode = DECODE.replace("out", "copy");
+        folder
+            .run(&decode)
+            .exits(2, &["never verified", "`engine-build verify copy`"]);
+        folder.run("verify copy").exits(code, &[]);
+        folder.run(&decode).exits(2 * code, &[]);
+    });
+}
+
+#[test]
+fn a_pass_does_not_cover_other_windows() {
+    each(
+        ["window = 64", "decoder_overlap = 12", "length_step = 2"],
+        |key| {
+            let folder = with_codec();
+            folder.ok(PIPELINE);
+            let index = folder.read("out/index.json");
+            folder.write(
+                "r.toml",
+                RECIPE.replace("codec = {", &format!("codec = {{ {key},")),
+            );
+            folder.ok(PIPELINE);
+            // As a run leaves it that is killed during its checks.
+            folder.write("out/index.json", index);
+            folder.run(DECODE).exits(2, &["never verified"]);
+        },
+    );
+}
+
+/// Divides by the peak once that is over 50, so its windows fail only on a signal that loud.
+fn write_normaliser(folder: &Folder) {
+    write_model(folder, 0.1);
+    folder.edit("m.onnx", "m.onnx", |graph| {
+        name_output(graph, "wave");
+        let size = append(graph, "Abs", "wave", vec![], vec![]);
+        let peak = append(graph, "ReduceMax", &size, vec![], vec![]);
+        let over = append(graph, "Max", &peak, vec![scalar(50.0)], vec![]);
+        append(graph, "Div", "wave", vec![], vec![]);
+        graph.node.last_mut().unwrap().input.push(over);
+        name_output(graph, "audio");
+    });
+}
+
+#[test]
+fn a_failure_on_the_users_input_stands_until_that_input_passes() {
+    let folder = with_codec();
+    write_normaliser(&folder);
+    folder.write(
+        "own.npy",
+        latent((0..600).map(|at| if at == 20 { 4000.0 } else { 300.0 })),
+    );
+    folder
+        .run(&format!("{WHOLE_PIPELINE} --context 8,8 --latent own.npy"))
+        .exits(1, &["FAIL  codec.approximation"]);
+    std::fs::remove_file(folder.path("own.npy")).unwrap();
+    std::fs::rename(folder.path("out"), folder.path("moved")).unwrap();
+    folder
+        .run("verify moved")
+        .exits(1, &["FAIL  codec.approximation"]);
+    std::fs::rename(folder.path("moved"), folder.path("out")).unwrap();
+    folder
+        .run(&format!("{WHOLE_PIPELINE} --context 8,8 --case dc-over"))
+        .exits(0, &[]);
     folder.run(DECODE).exits(2, &["failed its verification"]);
-    // A newer run replaces that report, and keeps what it said.
+
+    folder.write(
+        "r.toml",
+        RECIPE
+            .replace("codec = {", "codec = { windowed = false,")
+            .replace("300", "600"),
+    );
+    folder.run(WHOLE_PIPELINE).exits(0, &["adding the cases"]);
+    folder.ok(DECODE);
+    assert!(!folder.path("out/failed-inputs").exists());
+}
+
+#[test]
+fn a_folder_is_not_opened_while_a_run_writes_to_it() {
+    let folder = with_codec();
     folder.ok(PIPELINE);
-    let failed = format!("{DECODE} --precision fp16");
-    folder.run(&failed).exits(2, &["failed its verification"]);
-    std::fs::remove_file(folder.path("out/verdicts.json")).unwrap();
-    folder.ok(&failed);
+    let lock = std::fs::File::open(folder.path("out/.lock")).unwrap();
+    lock.lock().unwrap();
+    let mut decode = folder
+        .command(DECODE)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut said = BufReader::new(decode.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(said.any(|line| line.contains("waiting for a run")));
+    std::fs::remove_file(folder.path("out/index.json")).unwrap();
+    drop(lock);
+    assert!(said.any(|line| line.contains("never verified")));
+    assert_eq!(decode.wait().unwrap().code(), Some(2));
 }
 
 #[test]
@@ -223,7 +329,7 @@ fn advice_names_only_options_of_the_failing_command() {
     assert!(!ran.stderr.contains("--output"));
 
     let ran = with_failed_folder().run("verify out");
-    ran.exits(1, &["`engine-build --precision auto`", "--max-error"]);
+    ran.exits(1, &["again with `--precision auto`", "--max-error"]);
 }
 
 #[test]
@@ -237,7 +343,10 @@ fn the_library_runs_the_pipeline_and_keeps_to_its_verdicts() {
     let pipeline = pipeline
         .precision(engine_build::Precision::Fp16)
         .max_error_db(-200.0);
-    assert_eq!(pipeline.run().unwrap().failures(), ["precision.error"]);
+    assert_eq!(
+        pipeline.run().unwrap().failures(),
+        ["precision.error", "steps.error"]
+    );
     assert_eq!(
         Decoder::open(&out).unwrap_err().remedy(),
         Some(Remedy::RunUnverified)

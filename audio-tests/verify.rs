@@ -174,9 +174,14 @@ fn the_exported_limiter_passes_short_calls_and_fails_the_longest() {
     folder
         .run(&short)
         .exits(0, &["% of samples differ", "Narrowed to the cases"]);
-    folder
-        .run(VERIFY)
-        .exits(1, &["FAIL  tail.exact-reference", "longest-call/4096"]);
+    folder.run(VERIFY).exits(
+        1,
+        &[
+            "FAIL  tail.exact-reference",
+            "longest-call/4096",
+            "The limiter is not exact: ",
+        ],
+    );
 }
 
 #[test]

@@ -6,6 +6,7 @@ then an empty b.npy.wav.done. The exit code is 1 if any file was bad.
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -23,6 +24,10 @@ class Worker:
     def __call__(self, row: dict[str, str]) -> dict[str, str]:
         try:
             self.convert(row["source"], row["target"])
+        except engine_build.DeviceLost as error:
+            # The file is not at fault. Ray replaces an actor that dies, and gives the new one its work.
+            print(error, file=sys.stderr, flush=True)
+            os._exit(1)
         except (ValueError, OSError, engine_build.Error) as error:
             return {**row, "error": str(error)}
         if not Path(row["target"]).exists():

@@ -3,8 +3,8 @@
 Inputs are made here. The full-size stand-ins need torch and onnx the first time. A peer (onnx, ffmpeg,
 pedalboard) that is not installed is left out, and the output says so.
 
-The row `windows` takes the decoders in the folder DECODERS, and `python` needs the package installed. The row `gpu`
-runs only when it is named. It times the decoders' engines beside PyTorch, which must have CUDA.
+The rows `windows` and `steps` take the decoders in the folder DECODERS, and `python` needs the package installed. The
+row `gpu` runs only when it is named. It times the decoders' engines beside PyTorch, which must have CUDA.
 
 ENGINE_BUILD names the program, in place of this checkout's. ENGINE_BUILD_OPTIONS holds general options for every
 call of it, such as `--tensorrt rtx-1.6`.
@@ -25,6 +25,8 @@ from pathlib import Path
 from bench_common import PROGRAM, RELEASE, ROOT, Run, Word, engine_build, models, run
 
 RATE, SECONDS = 44100, 380
+CHUNKS = (1, 2, 4, 8, 32)
+CONVOLUTIONAL_PROFILE = {"min": 1, "opt": 256, "max": 256}
 
 
 def row(work: str, ours: float, peer: str, theirs: float, unit: str = "s") -> None:
@@ -63,7 +65,7 @@ def graft(work: Path) -> None:
         theirs = python(code, source, out)
         row("", ours.seconds, "Python onnx", theirs.seconds)
         row("", ours.resident_mb, "Python onnx", theirs.resident_mb, "MB")
-    row("inspect, the same file", engine_build("inspect", source, repeat=5).seconds, "target", 0.1)
+    row("inspect, the same file", engine_build("inspect", source, repeat=5).seconds, "target", 5)
     out.unlink()
 
 
@@ -146,6 +148,13 @@ def scratch(work: Path) -> None:
                 row(f"{work_name} {' '.join(mode)}, L ≤ {longest}", ours, "the usual graft", usual, "MiB")
 
 
+def convolutional(work: Path) -> Path:
+    folder = work / "convolutional"
+    if not (folder / "oobleck.onnx").exists():
+        run(sys.executable, ROOT / "scripts/make_decoders.py", folder)
+    return folder
+
+
 def kernels(work: Path) -> None:
     graph, plan = work / "kernels.onnx", work / "kernels.trt"
     for name, options in (("same-l/dec_fp16", []), ("same-s/dec_bf16", ["--precision", "bf16"])):
@@ -159,6 +168,20 @@ def kernels(work: Path) -> None:
         for key, unit in (("kernels", "kernels"), ("bytes", "bytes"), ("floor_ms", "ms")):
             fast, exact = (costs["total"][key] for costs in totals)
             row(f"{key}, {name}, 1292 latents, by arithmetic", fast, "--tuning exact", exact, unit)
+    for name, channels in (("hifigan", 80), ("dac", 9), ("oobleck", 64)):
+        shapes = [f"--{bound}-shapes=latent:1x{channels}x{length}" for bound, length in CONVOLUTIONAL_PROFILE.items()]
+        figures = []
+        for tuning in ("fast", "exact"):
+            source = convolutional(work) / f"{name}.onnx"
+            engine_build("transform", source, graph, "--precision", "fp16", "--tuning", tuning)
+            engine_build("graft", graph, graph, "--time-axis", 2)
+            built = json.loads(engine_build("-q", "build", graph, "-o", plan, "--sm", 89, *shapes, "--json").stdout)
+            total = json.loads(engine_build("inspect", plan, "--kernels", "--json").stdout)["total"]
+            scratch_mib = built["profiles"][0]["scratch_bytes"] / 2**20
+            figures.append((total["kernels"], total["bytes"] / 1e6, total["floor_ms"], scratch_mib))
+        units = {"kernels": "kernels", "bytes": "MB", "floor_ms": "ms", "scratch": "MiB"}
+        for (key, unit), fast, exact in zip(units.items(), *figures, strict=True):
+            row(f"{key}, {name} in fp16, 256 latents, by arithmetic", fast, "--tuning exact", exact, unit)
 
 
 def runtime(work: Path) -> None:
@@ -204,6 +227,42 @@ def windows(work: Path) -> None:
         timed = engine_build("-q", "bench", out, "--latents", 700, "--runs", 9, "--json")
         timing = json.loads(timed.stdout)["timings"][-1]
         row(f"{model.stem} in windows, 700 latents", timing["in_windows_ms"], "one call", timing["end_to_end_ms"], "ms")
+
+
+def steps(work: Path) -> None:
+    for model in sorted(Path(os.environ.get("DECODERS") or convolutional(work)).glob("*.onnx")):
+        out = work / "steps" / model.stem
+        engine_build("-q", "--model", model, "--sample-rate", 44100, "--sm", 89, "--out", out, "--case", "sweep")
+        plans = [out / f"sm_89/{model.stem}/dec_fp32_chunkable_{kind}.trt" for kind in ("steps", "limiter")]
+        if has("numpy"):
+            whole, *chunked = (decoding_cost(plans[1], work, chunk) for chunk in (None, *CHUNKS))
+            for chunk, cost in zip(CHUNKS, chunked, strict=True):
+                row(f"processor time of {model.stem} in chunks of {chunk}", cost, "a whole decode", whole)
+        step, call = (
+            json.loads(engine_build("inspect", plan, "--kernels", "--latents", latents, "--json").stdout)["total"]
+            for plan, latents in zip(plans, (8, 256), strict=True)
+        )
+        row(f"kernels of {model.stem} in a step of 8", step["kernels"], "one call", call["kernels"], "kernels")
+        row("for each latent", step["flop"] / 8e9, "one call of 256", call["flop"] / 256e9, "GFLOP")
+
+
+def decoding_cost(plan: Path, work: Path, chunk: int | None) -> float:
+    """The processor time for 2^18 more frames, which leaves out the time to load the model."""
+    import numpy
+
+    manifest = json.loads(plan.with_suffix(".trt.json").read_text())
+    codec, profile = manifest["recipe"]["codec"], manifest["profiles"][0]
+    (least,), (most,) = profile["min"].values(), profile["max"].values()
+    noise, spent = numpy.random.default_rng(0), []
+    for latents in (32, 32 + 2**18 // codec["samples_per_latent"]):
+        shape = [size if size == largest else latents for size, largest in zip(least, most, strict=True)]
+        codes = codec.get("codebook_size")
+        numpy.save(work / "z.npy", noise.integers(codes, size=shape) if codes else noise.standard_normal(shape, "f"))
+        options: list[Word] = ["--engines", plan.parents[2]]
+        if chunk:
+            options += ["--chunk", chunk]
+        spent.append(engine_build("-q", "decode", work / "z.npy", work / "out.wav", *options).processor_seconds)
+    return spent[1] - spent[0]
 
 
 def mimi(work: Path) -> None:
@@ -263,7 +322,7 @@ def require_gpu_and_torch(rehearse: bool) -> None:
 
 
 def main() -> None:
-    measures = (graft, limiter, subgraph, scratch, kernels, runtime, pipeline, scaling, windows, mimi)
+    measures = (graft, limiter, subgraph, scratch, kernels, runtime, pipeline, scaling, windows, steps, mimi)
     rows = {one.__name__: one for one in measures} | {"python": package}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(rows)} (default: all of those), or gpu")

@@ -20,6 +20,7 @@ class Run:
     seconds: float
     resident_mb: float
     stdout: str
+    processor_seconds: float
 
 
 def run(*words: Word, repeat: int = 1, fresh: Path | None = None) -> Run:
@@ -35,7 +36,8 @@ def run(*words: Word, repeat: int = 1, fresh: Path | None = None) -> Run:
         _, status, usage = os.wait4(child.pid, 0)
         if status != 0:
             sys.exit(f"failed: {' '.join(map(str, words))}\n{stdout}")
-        runs.append(Run(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, stdout))
+        seconds, on_processors = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+        runs.append(Run(seconds, usage.ru_maxrss * 1024 / 1e6, stdout, on_processors))
     return min(runs, key=lambda one: one.seconds)
 
 

@@ -39,12 +39,14 @@ mod cancel;
 #[cfg(feature = "cli")]
 mod cli;
 mod codec;
+#[cfg(feature = "cli")]
+mod columns;
 mod files;
+mod given;
 mod inspect;
 mod limiter;
 #[cfg(feature = "listen")]
 mod listen;
-#[cfg(feature = "cli")]
 mod measure;
 mod onnx;
 mod panics;
@@ -59,15 +61,20 @@ mod report;
 mod serving;
 #[cfg(test)]
 mod testing;
+mod time;
 mod transcode;
 mod verify;
 #[cfg(feature = "weights")]
 mod weights;
 
 pub use api::{
-    Audio, Build, Decoder, DeviceSlice, Element, Encoder, Engine, Error, Graft, Latent, Limit,
-    Limiter, Model, Open, Plan, Problem, Report, Runtime, Stream, Verify,
+    Audio, Bench, Build, Comparison, Decode, Decoder, DeviceSlice, Doctor, Element, Encode,
+    Encoder, Engine, Error, Export, Finding, Graft, Inspect, Inspection, Kernels, Latent, Limit,
+    Limiter, Model, Open, Plan, Problem, Report, Runtime, Stream, Timings, Transcoded, Transform,
+    Verify,
 };
+#[cfg(feature = "listen")]
+pub use api::{Listen, Listening};
 pub use artifacts::Kind;
 pub use audio::{Conversion, SampleFormat};
 pub use backend::BackendChoice;
@@ -75,6 +82,8 @@ pub use cancel::Cancel;
 #[cfg(feature = "cli")]
 pub use cli::main;
 pub use codec::Sample;
+pub use measure::compare::Compare;
+pub use passes::adapt::istft::{SpectrumForm, Window};
 pub use passes::precision::Precision;
 pub use passes::tuning::Tuning;
 pub use pipeline::Pipeline;
@@ -82,3 +91,5 @@ pub use remedy::Remedy;
 pub use transcode::decode::{Decoded, Written};
 pub use transcode::encode::Encoded;
 pub use transcode::limit::{Metering, Quantiser};
+#[cfg(feature = "weights")]
+pub use {api::Study, weights::Tier, weights::Weights};

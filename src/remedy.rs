@@ -14,6 +14,12 @@ pub enum Remedy {
     GiveEncoder,
     /// Name the output that is the audio.
     NameOutput,
+    /// Say which output feeds which input on the next call.
+    NameState,
+    /// Describe the inverse STFT that makes audio of a spectrum.
+    NameIstft,
+    /// Name the parts that a spectrum comes in.
+    NameSpectrumForm,
     /// Name the audio's time axis.
     NameTimeAxis,
     /// Name the audio's channels.
@@ -36,6 +42,10 @@ pub enum Remedy {
     TuneExactly,
     /// Use a wider precision, or allow more error.
     AllowError,
+    /// Give approximate windows more context, or allow more error.
+    WidenContext,
+    /// Build no step graph.
+    BuildNoSteps,
     /// Use louder input, or a lower ceiling.
     DriveHarder,
     /// Allow a file of another kind to be replaced.

@@ -102,12 +102,11 @@ pub fn spec_of(codec: Codec, given: &Overrides) -> CodecSpec {
     let given = Overrides {
         channels: Some(codec.channels),
         samples_per_latent: Some(codec.samples_per_latent),
-        window: Some(codec.window),
-        decoder_overlap: codec.decoder_overlap,
-        encoder_overlap: codec.encoder_overlap,
         ..given.clone()
     };
-    CodecSpec::resolve(None, None, &given).unwrap()
+    let mut spec = CodecSpec::resolve(None, None, &given).unwrap();
+    spec.codec = codec;
+    spec
 }
 
 pub fn cpu() -> Cpu {
@@ -128,11 +127,12 @@ impl Opened {
         let call = Call {
             profile: 0,
             feeds: &feeds,
+            rows: 1,
             downloads: usize::MAX,
             cancel: &Default::default(),
         };
         let mut runner = self.0.clone().runner()?;
-        runner.launch(&call, None)?;
+        runner.launch(&call, &mut [])?;
         runner.collect_all()
     }
 }
@@ -205,7 +205,7 @@ pub fn plan_bytes(model: &Model, profiles: &[Profile]) -> Vec<u8> {
 pub fn kernels(model: &Model, profiles: &[Profile], shapes: &str) -> (Costs, u64) {
     let (built, _) = build(model, profiles);
     let lists = built.kernels(&model.graph);
-    let costs = Costs::new(&lists, None, &shapes.parse().unwrap(), Rates::USUAL).unwrap();
+    let costs = Costs::new(&lists, None, &shapes.parse().unwrap(), Rates::default()).unwrap();
     let scratch = built.scratch_bytes[costs.profile].unwrap();
     (costs, scratch)
 }

@@ -1,27 +1,32 @@
 //! The part of `libcuda.so` that the runner uses.
 
+use crate::capture::{
+    CAPTURING, Capture, GLOBAL_CAPTURES, GLOBAL_MODE, Graph, MODE, Node, UserObject,
+    forbid_in_capture,
+};
 use crate::machine::{
-    CAPTURING, CONTEXTS, Event, GPUS, Kind, Machine, Stream, Work, current_gpu, forbid_in_capture,
-    is_ignored_wait, machine,
+    CAPTURE_INVALIDATED, CONTEXTS, Event, GPUS, ILLEGAL_ADDRESS, Kind, Machine, Stream, Work,
+    current_gpu, is_ignored_wait, machine,
 };
 use crate::memory::Access;
 use crate::require;
 use cudarc::driver::sys::{CUDA_MEMCPY3D, CUdevice_attribute};
 use std::ffi::c_char;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 const INVALID_VALUE: i32 = 1;
-const LAUNCH_FAILED: i32 = 719;
 const NOT_READY: i32 = 600;
+const EXTERNAL: u32 = 1;
 
 /// A call that a test may make fail, in which case it does nothing.
 fn call(work: impl FnOnce(&mut Machine)) -> i32 {
     let mut machine = machine();
-    if machine.fails() {
-        return LAUNCH_FAILED;
+    let failure = machine.failure();
+    if failure.is_none() {
+        work(&mut machine);
     }
-    work(&mut machine);
-    0
+    failure.unwrap_or(0)
 }
 
 /// The same for one that makes a new object.
@@ -90,15 +95,27 @@ succeeding! {
         machine.event(event);
         machine.events.remove(&event);
     }
-    fn cuStreamIsCapturing(stream: usize, out: *mut i32) {
-        *out = machine().stream(stream).capture.is_some().into();
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut i32) { *mode = MODE.replace(*mode); }
+    fn cuStreamGetCaptureInfo_v2(
+        stream: usize, status: *mut i32, id: *mut usize, graph: *mut *mut Graph, _nodes: usize, _count: usize
+    ) {
+        *status = 0;
+        if let Some(capture) = &mut machine().stream(stream).capture {
+            (*status, *id, *graph) = (1 + i32::from(capture.is_spoilt), capture.id, &raw mut *capture.graph);
+        }
     }
-    fn cuStreamEndCapture(stream: usize, out: *mut *mut Vec<Work>) {
-        require(CAPTURING.replace(false), "a capture is ended by another thread");
-        *out = Box::into_raw(Box::new(machine().stream(stream).capture.take().unwrap()));
+    fn cuUserObjectCreate(
+        out: *mut *const UserObject, value: usize, destroy: unsafe extern "C" fn(usize), _count: u32, _flags: u32
+    ) {
+        *out = Arc::into_raw(Arc::new(UserObject { value, destroy }));
     }
-    fn cuGraphDestroy(graph: *mut Vec<Work>) { drop(Box::from_raw(graph)); }
-    fn cuGraphExecDestroy(graph: *mut Vec<Work>) { drop(Box::from_raw(graph)); }
+    fn cuGraphRetainUserObject(graph: &mut Graph, object: *const UserObject, _count: u32, _flags: u32) {
+        Arc::increment_strong_count(object);
+        graph.objects.push(Arc::from_raw(object));
+    }
+    fn cuUserObjectRelease(object: *const UserObject, _count: u32) { drop(Arc::from_raw(object)); }
+    fn cuGraphDestroy(graph: *mut Graph) { drop(Box::from_raw(graph)); }
+    fn cuGraphExecDestroy(graph: *mut Graph) { drop(Box::from_raw(graph)); }
 }
 
 fallible! {
@@ -130,29 +147,36 @@ fallible! {
     fn cuEventCreate(out: *mut usize, _flags: u32) {
         create(out, |machine| {
             let (handle, gpu, clock) = (machine.new_handle(), current_gpu(), Default::default());
-            machine.events.insert(handle, Event { gpu, clock });
+            machine.events.insert(handle, Event { gpu, clock, captured_in: None });
             handle
         })
     }
-    fn cuEventRecord(event: usize, stream: usize) {
-        forbid_in_capture();
-        call(|machine| machine.event(event).clock = machine.stream(stream).clock.clone())
+    fn cuEventRecord(event: usize, stream: usize) { call(|machine| machine.record(event, stream)) }
+    fn cuEventRecordWithFlags(event: usize, stream: usize, flags: u32) {
+        require(flags == EXTERNAL && CAPTURING.get(), "an external record outside a capture");
+        call(|machine| machine.add(stream, Node::Record(event)))
     }
-    fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) {
-        forbid_in_capture();
+    fn cuStreamWaitEvent(stream: usize, event: usize, flags: u32) {
         let is_ignored = is_ignored_wait();
-        call(|machine| {
-            let clock = machine.event(event).clock.clone();
-            if !is_ignored {
-                machine.stream(stream).clock.join(&clock);
-            }
+        call(|machine| match flags {
+            _ if is_ignored => {}
+            EXTERNAL => machine.add(stream, Node::Wait(event)),
+            _ => machine.wait_for(stream, event),
         })
+    }
+    fn cuStreamQuery(_stream: usize) {
+        forbid_in_capture();
+        if machine().is_lost { ILLEGAL_ADDRESS } else { NOT_READY }
     }
     fn cuStreamSynchronize(stream: usize) {
         host_wait(|machine| machine.stream(stream).clock.clone())
     }
     fn cuEventSynchronize(event: usize) {
-        host_wait(|machine| machine.event(event).clock.clone())
+        host_wait(|machine| {
+            let event = machine.event(event);
+            require(event.captured_in.is_none(), "the host waits for a captured event");
+            event.clock.clone()
+        })
     }
     fn cuEventElapsedTime(out: *mut f32, _start: usize, end: usize) {
         let mut machine = machine();
@@ -193,21 +217,36 @@ fallible! {
     }
     fn cuStreamBeginCapture_v2(stream: usize, mode: i32) {
         require(stream != 0, "the default stream cannot be captured");
-        require(mode != 0, "a global capture forbids other threads their calls");
         call(|machine| {
             CAPTURING.set(true);
-            machine.stream(stream).capture = Some(Vec::new());
+            GLOBAL_CAPTURES.fetch_add((mode == GLOBAL_MODE).into(), Ordering::SeqCst);
+            *machine.number("captures") += 1;
+            let is_spoilt = *machine.number("spoil captures") > 0;
+            *machine.number("spoil captures") -= i64::from(is_spoilt);
+            let (id, graph) = (machine.new_handle(), Box::default());
+            machine.stream(stream).capture = Some(Capture { id, mode, is_spoilt, graph });
         })
     }
-    fn cuGraphInstantiateWithFlags(out: *mut usize, graph: *const Vec<Work>, _flags: u64) {
-        create(out, |_| Box::into_raw(Box::new((*graph).clone())) as usize)
+    fn cuStreamEndCapture(stream: usize, out: *mut *mut Graph) {
+        require(CAPTURING.replace(false), "a capture is ended by another thread");
+        let capture = machine().stream(stream).capture.take().unwrap();
+        GLOBAL_CAPTURES.fetch_sub((capture.mode == GLOBAL_MODE).into(), Ordering::SeqCst);
+        *out = if capture.is_spoilt { std::ptr::null_mut() } else { Box::into_raw(capture.graph) };
+        if capture.is_spoilt { CAPTURE_INVALIDATED } else { 0 }
     }
-    fn cuGraphLaunch(graph: *const Vec<Work>, stream: usize) {
-        forbid_in_capture();
+    fn cuGraphInstantiateWithFlags(out: *mut usize, graph: &Graph, _flags: u64) {
+        create(out, |_| Box::into_raw(Box::new(graph.clone())) as usize)
+    }
+    fn cuGraphLaunch(graph: &Graph, stream: usize) {
+        require(!CAPTURING.get(), "a graph is launched in a capture");
         crate::controls::meet();
         call(|machine| {
             *machine.number("replays") += 1;
-            (*graph).iter().for_each(|work| machine.queue(stream, work.clone()));
+            for node in &graph.nodes {
+                if !machine.is_lost {
+                    machine.add(stream, node.clone());
+                }
+            }
         })
     }
 }
@@ -220,7 +259,7 @@ fn host_wait(until: impl FnOnce(&mut Machine) -> crate::memory::Clock) -> i32 {
     let mut machine = machine();
     let clock = until(&mut machine);
     machine.wait(&clock);
-    if machine.fails() { LAUNCH_FAILED } else { 0 }
+    machine.failure().unwrap_or(0)
 }
 
 pub fn view(address: usize, bytes: usize) -> &'static mut [u8] {
@@ -240,7 +279,7 @@ fn copy(
         on_queue: None,
         run: Arc::new(run),
     };
-    call(|machine| machine.queue(stream, work))
+    call(|machine| machine.add(stream, Node::Work(work)))
 }
 
 /// Each end is an address and a pitch.

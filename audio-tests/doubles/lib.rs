@@ -12,8 +12,15 @@
 //! | A capturing thread neither waits, allocates nor frees, and the default stream is never captured | Programming Guide, "Prohibited and Unhandled Operations"; `cuThreadExchangeStreamCaptureMode` |
 //! | A call needs its objects' context to be the thread's current one | Driver API, "Context Management" |
 //! | A shape is enqueued once before it is captured, and a graph is replayed only while its context is unchanged | TensorRT Best Practices, "CUDA Graphs" |
-//! | An execution context goes before its configuration and its engine, and after its work | TensorRT Developer Guide, "Object Lifetimes" |
+//! | A thread in the usual mode neither waits, allocates nor frees while another captures in that mode | `cuThreadExchangeStreamCaptureMode` |
+//! | A capture waits only for events of its own, or for external ones, and holds no graph's launch | Programming Guide, "Cross-stream Dependencies and Events" |
+//! | A user object's destructor makes no CUDA call | `cuUserObjectCreate` |
+//! | An execution context goes before its kernels and its engine, and after its work | TensorRT Developer Guide, "Object Lifetimes" |
 //!
+//! They also fail as NVIDIA says: after error 700 every call gives that error (`cuda.h`), and a wait
+//! for the whole device spoils any capture that is under way (NVIDIA/TensorRT issue 2888).
+//!
+//! `DOUBLES_LOSE_ONCE=FILE` loses the GPU at the first launch that finds that file, and removes it.
 //! `DOUBLES_SEED` seeds the order. `DOUBLES_IGNORE_WAIT=FILE:LINE` ignores the wait that a line of
 //! the caller makes.
 
@@ -26,6 +33,7 @@
     reason = "each export has the name and the contract of the function that it stands for"
 )]
 
+mod capture;
 mod controls;
 mod driver;
 mod machine;

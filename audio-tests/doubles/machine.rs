@@ -1,28 +1,28 @@
 //! Streams that run late, and the order that events and waits give their work.
 
+use crate::capture::{Capture, IN_DESTRUCTOR, Node, forbid_in_capture};
 use crate::memory::{Access, Clock, Memory, Stamp};
 use crate::{broken, require};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 pub const GPUS: usize = 2;
 
+pub const OUT_OF_MEMORY: i32 = 2;
+pub const ILLEGAL_ADDRESS: i32 = 700;
+pub const CAPTURE_INVALIDATED: i32 = 901;
+
 thread_local! {
     /// The stack of current contexts, each as its GPU's number.
     pub static CONTEXTS: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
-    pub static CAPTURING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn current_gpu() -> usize {
     let current = CONTEXTS.with_borrow(|stack| stack.last().copied());
     current.unwrap_or_else(|| broken("a call with no current context"))
-}
-
-pub fn forbid_in_capture() {
-    require(!CAPTURING.get(), "a call that capture forbids");
 }
 
 #[derive(Clone)]
@@ -47,15 +47,18 @@ pub struct Stream {
     /// What its next work follows.
     pub clock: Clock,
     pending: VecDeque<(Clock, Work)>,
-    pub capture: Option<Vec<Work>>,
+    pub capture: Option<Capture>,
 }
 
 pub struct Event {
     pub gpu: usize,
     pub clock: Clock,
+    /// The capture that holds its latest record.
+    pub captured_in: Option<usize>,
 }
 
 pub struct Machine {
+    pub is_lost: bool,
     pub memory: Memory,
     /// The first ones are each GPU's default stream.
     pub streams: BTreeMap<usize, Stream>,
@@ -84,6 +87,7 @@ pub fn machine() -> MutexGuard<'static, Machine> {
             )
         };
         Mutex::new(Machine {
+            is_lost: false,
             memory: Memory::default(),
             streams: (0..GPUS).map(default_stream).collect(),
             events: BTreeMap::new(),
@@ -95,6 +99,10 @@ pub fn machine() -> MutexGuard<'static, Machine> {
             numbers: BTreeMap::new(),
         })
     });
+    require(
+        !IN_DESTRUCTOR.get(),
+        "a call from a user object's destructor",
+    );
     MACHINE.lock().unwrap()
 }
 
@@ -108,6 +116,10 @@ pub fn is_ignored_wait() -> bool {
     })
 }
 
+fn is_loss_due() -> bool {
+    std::env::var_os("DOUBLES_LOSE_ONCE").is_some_and(|file| std::fs::remove_file(file).is_ok())
+}
+
 impl Machine {
     pub fn new_handle(&mut self) -> usize {
         self.last_handle += 1;
@@ -118,11 +130,71 @@ impl Machine {
         self.numbers.entry(name.into()).or_default()
     }
 
-    /// Whether this is the call that a test wants to fail.
+    /// The error of this call, if a test wants it or an earlier one to fail.
+    pub fn failure(&mut self) -> Option<i32> {
+        let [fails, loses] = ["fail in", "lose in"].map(|name| {
+            *self.number(name) -= 1;
+            *self.number(name) == 0
+        });
+        if loses {
+            self.lose();
+        }
+        *self.number("calls when lost") += i64::from(self.is_lost);
+        self.is_lost
+            .then_some(ILLEGAL_ADDRESS)
+            .or(fails.then_some(OUT_OF_MEMORY))
+    }
+
     pub fn fails(&mut self) -> bool {
-        let countdown = self.number("fail in");
-        *countdown -= 1;
-        *countdown == 0
+        self.failure().is_some()
+    }
+
+    /// Work that is queued never runs.
+    pub fn lose(&mut self) {
+        self.is_lost = true;
+        for stream in self.streams.values_mut() {
+            stream.pending.clear();
+            self.done.join(&stream.clock);
+        }
+        self.host.join(&self.done);
+        self.memory.settle(&self.host);
+        self.guard();
+    }
+
+    pub fn is_spoilt(&mut self, stream: usize) -> bool {
+        self.stream(stream)
+            .capture
+            .as_ref()
+            .is_some_and(|it| it.is_spoilt)
+    }
+
+    pub fn record(&mut self, event: usize, stream: usize) {
+        let stream = self.stream(stream);
+        let (clock, capture) = (
+            stream.clock.clone(),
+            stream.capture.as_ref().map(|it| it.id),
+        );
+        let event = self.event(event);
+        (event.clock, event.captured_in) = (clock, capture);
+    }
+
+    pub fn wait_for(&mut self, stream: usize, event: usize) {
+        let event = self.event(event);
+        let (clock, captured_in) = (event.clock.clone(), event.captured_in);
+        let stream = self.stream(stream);
+        let is_own = captured_in == stream.capture.as_ref().map(|it| it.id);
+        require(is_own, "a wait across the edge of a capture");
+        stream.clock.join(&clock);
+    }
+
+    /// Records a node in the stream's capture, or else does it.
+    pub fn add(&mut self, stream: usize, node: Node) {
+        match (&mut self.stream(stream).capture, node) {
+            (Some(capture), node) => capture.graph.nodes.push(node),
+            (None, Node::Work(work)) => self.queue(stream, work),
+            (None, Node::Wait(event)) => self.wait_for(stream, event),
+            (None, Node::Record(event)) => self.record(event, stream),
+        }
     }
 
     /// The key of a stream of the current context. Zero is its default stream.
@@ -152,12 +224,12 @@ impl Machine {
         event
     }
 
-    pub fn queue(&mut self, handle: usize, work: Work) {
+    fn queue(&mut self, handle: usize, work: Work) {
+        if work.kind == Kind::Kernels && is_loss_due() {
+            return self.lose();
+        }
         let key = self.stream_key(handle);
         let stream = self.streams.get_mut(&key).unwrap();
-        if let Some(captured) = &mut stream.capture {
-            return captured.push(work);
-        }
         stream.clock.join(&self.host);
         let before = stream.clock.clone();
         let place = stream.clock.0.entry(key).or_default();
@@ -226,6 +298,15 @@ impl Machine {
         self.memory.settle(&self.host);
         self.host_copies.retain(|&copy| !self.host.has(copy));
         self.guard();
+    }
+
+    /// As a wait for every device would.
+    pub fn settle(&mut self) {
+        let mut all = self.done.clone();
+        self.streams
+            .values()
+            .for_each(|stream| all.join(&stream.clock));
+        self.wait(&all);
     }
 
     pub fn destroy_stream(&mut self, handle: usize) {

@@ -134,6 +134,11 @@ impl Memory {
         }
     }
 
+    pub fn device_bytes(&self) -> usize {
+        let on_device = self.0.values().filter(|block| block.gpu.is_some());
+        on_device.map(|block| block.size).sum()
+    }
+
     pub fn blocks(&self) -> usize {
         self.0.len()
     }

@@ -2,13 +2,14 @@
 //!
 //! A plan is TensorRT-RTX's header, the length of the profiles as JSON, those, and the graph.
 
+use crate::capture::{CAPTURING, Node, forbid_in_capture};
 use crate::driver::view;
-use crate::machine::{CAPTURING, Kind, Work, current_gpu, forbid_in_capture, machine};
+use crate::machine::{Kind, Work, current_gpu, machine};
 use crate::memory::{Access, Stamp};
 use crate::require;
 use ort::session::{Session, SessionInputValue};
 use ort::value::{Outlet, Tensor, TensorElementType, ValueType};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -41,11 +42,15 @@ pub struct Engine {
     known_shapes: Mutex<BTreeMap<Shapes, Shapes>>,
 }
 
-pub struct Config(Arc<Engine>);
+pub struct Kernels {
+    engine: Arc<Engine>,
+    /// The shapes that they have been compiled for.
+    shapes: Mutex<BTreeSet<Shapes>>,
+}
 
 pub struct Context {
     engine: Arc<Engine>,
-    _config: Arc<Config>,
+    kernels: Arc<Kernels>,
     profile: usize,
     scratch: (usize, usize),
     shapes: Shapes,
@@ -143,8 +148,12 @@ impl Engine {
         known.entry(inputs.clone()).or_insert_with(measure)[output].clone()
     }
 
-    fn scratch_bytes(profile: usize) -> usize {
-        1000 << profile
+    /// Ten times the inputs.
+    fn scratch_bytes(&self, inputs: &[Vec<i64>]) -> usize {
+        let each = self.slots.iter().zip(inputs);
+        10 * each
+            .map(|(slot, shape)| bytes_of(slot, shape))
+            .sum::<usize>()
     }
 }
 
@@ -184,7 +193,7 @@ impl Context {
                 .zip(&shapes)
                 .map(|(slot, shape)| bytes_of(slot, shape)),
         );
-        let has_scratch = self.scratch.1 >= Engine::scratch_bytes(self.profile);
+        let has_scratch = self.scratch.1 >= engine.scratch_bytes(&self.shapes);
         require(has_scratch, "an enqueue with too little scratch");
         let access = |slot| Access::new(addresses[slot], sizes[slot], slot >= engine.inputs);
         let scratch = Access::new(self.scratch.0, self.scratch.1, true);
@@ -292,15 +301,16 @@ exports! {
     fn eb_load_engine(plan: *const u8, size: usize) -> *mut Arc<Engine> {
         created(|| load(std::slice::from_raw_parts(plan, size)))
     }
-    fn eb_config(engine: &Arc<Engine>, _kernels: *const u8, _size: usize) -> *mut Arc<Config> {
+    fn eb_kernels(engine: &Arc<Engine>, saved: *const u8, size: usize) -> *mut Arc<Kernels> {
         engine.check_context();
-        created(|| Arc::new(Config(engine.clone())))
+        let shapes = serde_json::from_slice(std::slice::from_raw_parts(saved, size));
+        created(|| Arc::new(Kernels { engine: engine.clone(), shapes: shapes.unwrap_or_default() }))
     }
-    fn eb_context(engine: &Arc<Engine>, config: &Arc<Config>) -> *mut Context {
+    fn eb_context(engine: &Arc<Engine>, kernels: &Arc<Kernels>) -> *mut Context {
         engine.check_context();
         created(|| Context {
             engine: engine.clone(),
-            _config: config.clone(),
+            kernels: kernels.clone(),
             profile: 0,
             scratch: (0, 0),
             shapes: engine.slots[..engine.inputs].iter().map(|slot| slot.dims.clone()).collect(),
@@ -309,19 +319,20 @@ exports! {
             status: Arc::default(),
         })
     }
-    fn eb_save_kernels(config: &Arc<Config>, write: WriteFn, sink: *mut c_void) -> bool {
-        config.0.check_context();
-        write(sink, b"kernels".as_ptr(), 7)
+    fn eb_save_kernels(kernels: &Arc<Kernels>, write: WriteFn, sink: *mut c_void) -> bool {
+        kernels.engine.check_context();
+        let saved = serde_json::to_vec(&kernels.shapes).unwrap();
+        write(sink, saved.as_ptr(), saved.len())
     }
     fn eb_free_engine(engine: *mut Arc<Engine>) {
         let engine = Box::from_raw(engine);
         engine.check_context();
         require(Arc::strong_count(&engine) == 1, "an engine is destroyed while it is in use");
     }
-    fn eb_free_config(config: *mut Arc<Config>) {
-        let config = Box::from_raw(config);
-        config.0.check_context();
-        require(Arc::strong_count(&config) == 1, "a configuration is destroyed before its contexts");
+    fn eb_free_kernels(kernels: *mut Arc<Kernels>) {
+        let kernels = Box::from_raw(kernels);
+        kernels.engine.check_context();
+        require(Arc::strong_count(&kernels) == 1, "kernels are destroyed before their contexts");
     }
     fn eb_free_context(context: Box<Context>) { context.retire(); }
     fn eb_binding(engine: &Arc<Engine>, at: i32, out: &mut Binding) -> bool {
@@ -346,9 +357,11 @@ exports! {
         let bounds = engine.profiles[profile as usize].get(name.to_str().unwrap());
         shape_of(bounds.map_or(dims, |bounds| &bounds[bound as usize]))
     }
-    fn eb_scratch_bytes(_engine: &Arc<Engine>, profile: i32) -> i64 {
-        Engine::scratch_bytes(profile as usize) as i64
+    fn eb_scratch_bytes(engine: &Arc<Engine>, profile: i32) -> i64 {
+        let largest = |slot| eb_profile_shape(engine, slot as i32, profile, 2).sizes().unwrap().to_vec();
+        engine.scratch_bytes(&Vec::from_iter((0..engine.inputs).map(largest))) as i64
     }
+    fn eb_scratch_for_shapes(context: &Context) -> usize { context.engine.scratch_bytes(&context.shapes) }
     fn eb_select_profile(context: &mut Context, profile: i32, stream: usize) -> bool {
         machine().stream(stream);
         context.change(|context| {
@@ -358,7 +371,7 @@ exports! {
     }
     fn eb_set_scratch(context: &mut Context, address: usize, bytes: i64) {
         context.retire();
-        context.scratch = (address, bytes as usize);
+        (context.scratch, context.is_warm) = ((address, bytes as usize), false);
     }
     fn eb_set_shape(context: &mut Context, slot: i32, shape: &Shape) -> bool {
         let [least, most] = [0, 2].map(|bound| eb_profile_shape(&context.engine, slot, context.profile as i32, bound));
@@ -379,10 +392,12 @@ exports! {
         crate::controls::meet();
         let (work, mut machine) = (context.work(), machine());
         *machine.number("enqueues") += 1;
-        if machine.fails() {
+        if machine.fails() || machine.is_spoilt(stream) {
             return false;
         }
-        machine.queue(stream, work);
+        let is_new = context.kernels.shapes.lock().unwrap().insert(context.shapes.clone());
+        *machine.number("compilations") += i64::from(is_new);
+        machine.add(stream, Node::Work(work));
         context.is_warm = true;
         true
     }

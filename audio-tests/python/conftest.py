@@ -14,9 +14,12 @@ import engine_build
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 QUICKLY = {"sm": 89, "optimization_level": 0}
 ROOT = Path(__file__).parents[2]
+on_doubles = pytest.mark.skipif(
+    "DOUBLES_LIBRARY" not in os.environ, reason="audio-tests/runtime runs it on the doubles"
+)
 
 
-def save_vocoder(path, takes_speaker=False):
+def save_vocoder(path, takes_speaker=False, is_noisy=False):
     """From [B, 8, L] to mono, with a hop of 256 and a reach of three latents."""
     random = np.random.default_rng(0)
     weights = {"mix": random.normal(0, 0.15, (8, 8, 7)), "up": random.normal(0, 0.2, (8, 1, 256))}
@@ -25,6 +28,9 @@ def save_vocoder(path, takes_speaker=False):
     if takes_speaker:
         inputs.append(helper.make_tensor_value_info("speaker", onnx.TensorProto.FLOAT, ["B", 8, 1]))
         nodes.append(helper.make_node("Add", ["mixed", "speaker"], ["voiced"]))
+    if is_noisy:
+        nodes.append(helper.make_node("RandomNormalLike", ["mixed"], ["noise"]))
+        nodes.append(helper.make_node("Add", ["mixed", "noise"], ["noisy"]))
     nodes.append(helper.make_node("ConvTranspose", [nodes[-1].output[0], "up"], ["audio"], strides=[256]))
     output = helper.make_tensor_value_info("audio", onnx.TensorProto.FLOAT, ["B", 1, "T"])
     constants = [numpy_helper.from_array(value.astype("f4"), name) for name, value in weights.items()]
@@ -74,8 +80,8 @@ def assert_within_a_step(found, wanted):
     assert np.abs(found.astype(int) - wanted).max() <= 1
 
 
-def built_vocoder(folder, takes_speaker=False, **options):
-    model = save_vocoder(folder / "vocoder.onnx", takes_speaker)
+def built_vocoder(folder, takes_speaker=False, is_noisy=False, **options):
+    model = save_vocoder(folder / "vocoder.onnx", takes_speaker, is_noisy)
     assert engine_build.build(model, out=folder / "built", sample_rate=24000, **QUICKLY, **options).passed
     return folder / "built"
 

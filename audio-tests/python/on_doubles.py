@@ -123,3 +123,39 @@ except ValueError as error:
 chunks = decoder.stream()
 pieces = [chunks.push(on_device(latents[0])).cpu(), chunks.flush().cpu()]
 assert np.abs(np.concatenate(pieces).astype(int) - decoder.decode(latents[0])).max() <= 1
+
+
+def captured(work):
+    """A graph of what `work` queues. Its result gets memory beforehand, as PyTorch's pool gives it."""
+    result, graph, ready = Tensor((1, 40 * 256, 2), "i4"), word(), word()
+    empty, sys.modules["torch"].empty = sys.modules["torch"].empty, lambda *_, **__: result
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+    try:
+        work()
+    finally:
+        assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+        sys.modules["torch"].empty = empty
+    assert cuda.cuGraphInstantiateWithFlags(ctypes.byref(ready), graph, word(0)) == 0
+    return ready, result
+
+
+fresh, tensor = engine_build.Decoder("plain"), on_device(latents[0])
+try:
+    captured(lambda: fresh.decode(tensor))
+    sys.exit("a decoder was captured with no warm-up")
+except ValueError as error:
+    assert "warm up" in str(error)
+fresh.warm_up()
+graph, result = captured(lambda: fresh.decode(tensor))
+fresh = None
+assert cuda.cuMemcpyHtoDAsync_v2(tensor.address, word(latents[1].ctypes.data), tensor.size, stream) == 0
+assert cuda.cuGraphLaunch(graph, stream) == 0
+assert np.array_equal(result.cpu(), decoder.decode(latents[1]))
+
+cuda.doubles_set(b"lose in", ctypes.c_int64(1))
+for work in (lambda: decoder.decode_each([latents[0]] * 2), lambda: chunks.push(latents[0]), encoder.warm_up):
+    try:
+        work()
+        sys.exit("a lost GPU was used")
+    except engine_build.DeviceLost as error:
+        assert "restart the process" in str(error)

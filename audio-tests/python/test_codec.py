@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import assert_within_a_step, command, latent, python, read_wav, write_wav
+from conftest import assert_within_a_step, built_vocoder, command, latent, python, read_wav, write_wav
 
 import engine_build
 
@@ -118,6 +118,42 @@ def test_a_bad_signal_harms_none_that_shares_its_call(decoder):
         decoder.push_each([(stream, latent(1))] * 2)
 
 
+def test_a_stream_that_fails_harms_none_that_shares_its_push(decoder):
+    streams, z = [decoder.stream() for _ in range(20)], latent(40)
+    pieces = []
+    for at, chunk in enumerate(np.split(z, 4, axis=2)):
+        bad = np.full((8, 10), 3e38) if at == 1 else chunk
+        outcomes = decoder.push_each([(stream, bad if stream is streams[7] else chunk) for stream in streams])
+        failed = [place for place, outcome in enumerate(outcomes) if isinstance(outcome, Exception)]
+        assert failed == ([7] if at else [])
+        pieces.append(outcomes[8])
+    assert_within_a_step(np.concatenate([*pieces, streams[8].flush()]), decoder.decode(z))
+
+
+def test_an_interrupted_push_never_leaves_a_gap(decoder):
+    # A signal can also arrive just after `push` has returned, which only the caller can see.
+    code = """
+import signal, sys, numpy, engine_build
+decoder, chunk = engine_build.Decoder(sys.argv[1]), numpy.ones((8, 800), "f4")
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+outcomes = []
+for _ in range(9):
+    stream = decoder.stream()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        while True:
+            stream.push(chunk)
+    except KeyboardInterrupt:
+        pass
+    try:
+        stream.push(chunk)
+    except engine_build.Error as error:
+        outcomes.append("reset" in str(error))
+print(sum(outcomes) > 4)
+"""
+    assert python(code, decoder.path) == "True\n"
+
+
 def test_the_encoder_gives_the_command_lines_latents(demo, tmp_path):
     encoder, pcm = engine_build.Encoder(demo), np.random.default_rng(0).integers(-9000, 9000, (30000, 2), "i2")
     write_wav(tmp_path / "a.wav", pcm, encoder.sample_rate)
@@ -210,3 +246,12 @@ def test_a_folder_that_cannot_run_is_refused(tmp_path):
         engine_build.Decoder(tmp_path / "nothing")
     with pytest.raises(engine_build.Error, match="no plan"):
         engine_build.Decoder(tmp_path)
+
+
+def test_a_seed_makes_noise_repeatable_in_shared_calls_too(tmp_path):
+    folder, signals = built_vocoder(tmp_path, is_noisy=True, max_batch=2), [latent(300), latent(300, seed=1)]
+    first, second = engine_build.Decoder(folder).decode_each([signals[0]] * 2)
+    assert not np.array_equal(first, second)
+    together = engine_build.Decoder(folder, seed=0).decode_each(signals)
+    for signal, audio in zip(signals, together, strict=True):
+        assert_within_a_step(audio, engine_build.Decoder(folder, seed=0, no_chunking=True).decode(signal))

@@ -63,6 +63,11 @@ def test_a_kept_recipe_builds_and_its_lines_go_to_logging(built, tmp_path, caplo
         ({}, engine_build.Error, "pass sample_rate="),
         ({"sample_rate": 24000, "celing": 0.5}, TypeError, "celing"),
         ({"sample_rate": 24000, "precision": "fp7"}, ValueError, "fp7.*precision="),
+        ({"sample_rate": 24000, "gain_db": 3}, ValueError, "gain_db= needs wav="),
+        ({"sample_rate": 24000, "kind": "enc", "no_round": True}, ValueError, "no_round= would have no effect"),
+        ({"sample_rate": [24000, 48000]}, ValueError, "sample_rate= takes one value"),
+        ({"sample_rate": True}, ValueError, "sample_rate= needs a value"),
+        ({"sample_rate": 24000, "force": "yes"}, ValueError, "force= is a switch"),
         ({"sample_rate": 24000, "wav": object()}, TypeError, "wav: expected"),
         ({"sample_rate": 24000, "wav": ["--force"]}, FileNotFoundError, "force"),
     ],
@@ -70,6 +75,12 @@ def test_a_kept_recipe_builds_and_its_lines_go_to_logging(built, tmp_path, caplo
 def test_a_wrong_option_is_named_as_a_keyword(options, kind, words, tmp_path):
     with pytest.raises(kind, match=words):
         engine_build.build(save_vocoder(tmp_path / "v.onnx"), out=tmp_path / "out", **options)
+
+
+def test_a_lone_graph_refuses_a_choice_among_forms(built):
+    [graph] = built.glob("onnx/*/*_limiter.onnx")
+    with pytest.raises(ValueError, match="format= would have no effect"):
+        engine_build.Decoder(graph, format="s24")
 
 
 def test_the_command_keeps_its_exit_codes():
@@ -99,6 +110,12 @@ except KeyboardInterrupt:
 def test_export_writes_a_repository_and_replaces_nothing_unasked(built, tmp_path):
     assert len(engine_build.export(built, triton=tmp_path)) == 2
     config = tmp_path / "vocoder_stream/config.pbtxt"
+    manifest, steps = sorted(config.parent.rglob("*.trt.json"))
+    assert json.loads(steps.read_text())["steps"]["signals"] == 8
+    assert [profile["max"]["latent"] for profile in json.loads(manifest.read_text())["profiles"]] == [
+        [8, 8, 256],
+        [1, 8, 4096],
+    ]
     assert "max_batch_size: 8" in config.read_text() and "dims: [8, -1]" in config.read_text()
     copied = engine_build.Decoder(tmp_path / "vocoder/1/engines").decode(latent(9))
     assert np.array_equal(copied, engine_build.Decoder(built).decode(latent(9)))

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from conftest import ROOT, write_wav
+from conftest import ROOT, on_doubles, write_wav
 
 import engine_build
 
@@ -82,3 +82,21 @@ def test_no_file_is_lost_to_a_killed_worker_or_a_bad_file(cluster, demo, tmp_pat
     for count in (2, 0):
         said = start("decode", latents, wavs, "--engines", demo).communicate(timeout=900)[0]
         assert f"{count} files done, 0 bad" in said and (wavs / "batch.npy-1.wav").exists(), said
+
+
+@pytest.fixture
+def fault(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOUBLES_LOSE_ONCE", str(tmp_path / "fault"))
+    (tmp_path / "fault").touch()
+    return tmp_path / "fault"
+
+
+@on_doubles
+def test_an_actor_that_loses_its_gpu_is_replaced_and_no_file_is_blamed(fault, cluster, tmp_path):
+    (tmp_path / "latents").mkdir()
+    for number in range(6):
+        np.save(tmp_path / f"latents/{number}.npy", np.full((1, 512, 40), 0.5, "f4"))
+    job = start("decode", tmp_path / "latents", tmp_path / "wavs", "--engines", "plain")
+    said = job.communicate(timeout=900)[0]
+    assert job.returncode == 0 and "6 files done, 0 bad" in said and not fault.exists(), said
+    assert len(list((tmp_path / "wavs").glob("*.wav"))) == 6

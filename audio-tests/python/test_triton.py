@@ -9,11 +9,12 @@ import sys
 import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import assert_within_a_step, command, latent
+from conftest import assert_within_a_step, command, latent, on_doubles
 
 import engine_build
 
@@ -22,12 +23,17 @@ pytestmark = pytest.mark.nightly
 
 @pytest.fixture(scope="module")
 def server(built, voiced, tmp_path_factory):
-    from tritonclient.grpc import InferenceServerClient, InferenceServerException
-
     folder = tmp_path_factory.mktemp("triton")
     for source, repository in ((built, "models"), (voiced, "others")):
         assert command("export", source, "--triton", folder / repository).returncode == 0
     (folder / "others/vocoder").rename(folder / "models/voiced")
+    with serving(folder) as client:
+        yield client
+
+
+@contextmanager
+def serving(folder):
+    from tritonclient.grpc import InferenceServerClient, InferenceServerException
 
     # NVIDIA's wheel holds the server, with a stub of the Python back end for each Python.
     home = Path(importlib.util.find_spec("pytriton").origin).parent / "tritonserver"
@@ -38,7 +44,7 @@ def server(built, voiced, tmp_path_factory):
     paths = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": packages,
-        "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs",
+        "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs:{os.environ.get('LD_LIBRARY_PATH', packages)}",
     }
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -124,3 +130,28 @@ def test_eight_streams_each_equal_one_call_beside_bad_requests(server, built):
     for number, audio in enumerate(streams, 1):
         assert_within_a_step(audio, decoder.decode(latent(240, number)))
     assert shares_calls(server, "vocoder_stream")
+
+
+@on_doubles
+def test_a_server_is_warm_when_it_is_ready_and_not_ready_once_its_gpu_is_lost(tmp_path, monkeypatch):
+    from tritonclient.grpc import InferenceServerException
+
+    def is_ready():
+        try:
+            return client.is_server_ready()
+        except InferenceServerException:
+            return False
+
+    assert command("export", "plain", "--triton", tmp_path / "models").returncode == 0
+    for kernels in tmp_path.rglob("*.kernels"):
+        kernels.unlink()
+    monkeypatch.setenv("DOUBLES_LOSE_ONCE", str(tmp_path / "fault"))
+    with serving(tmp_path) as client:
+        [kernels], z = (tmp_path / "models/small").rglob("*.kernels"), np.ones((1, 512, 99))
+        compiled = kernels.read_bytes()
+        infer(client, "small", {"latent": z})
+        assert kernels.read_bytes() == compiled and is_ready()
+        (tmp_path / "fault").touch()
+        with pytest.raises(InferenceServerException, match="restart the process"):
+            infer(client, "small", {"latent": z})
+        assert not all(time.sleep(0.1) or is_ready() for _ in range(100))

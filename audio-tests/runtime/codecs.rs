@@ -34,6 +34,17 @@ pub static ON_DOUBLES: Shared = Shared::new(|folder| {
     let ran = build(folder, program);
     let for_another_gpu = "--recipe small.toml --out elsewhere --sm 120 --kind dec --case sweep";
     Ran::of(program().args(for_another_gpu.split(' '))).exits(0, &[]);
+    // As SAME-S's windows are.
+    let context = "window = 256\ndecoder_context = { past = 12, future = 12, period = 2 }";
+    let recipe = RECIPE
+        .replace("window = 16", context)
+        .replace("opt = 16, max = 16", "opt = 256, max = 256");
+    folder.write(
+        "wide.toml",
+        recipe.replace("opt = 64, max = 256", "opt = 256, max = 512"),
+    );
+    Ran::of(program().args("--recipe wide.toml --out wide --kind dec --case sweep".split(' ')))
+        .exits(0, &[]);
     ran
 });
 
@@ -50,8 +61,8 @@ pub fn on_doubles(folder: &Folder, program: &str) -> Command {
     command
 }
 
-/// Builds the folders `plain` and `streaming`, and two plans of a decoder with state: `growing.trt`,
-/// whose limiter streams, and `stepping.trt`. Returns the run that made `plain`.
+/// Builds the folders `plain`, `streaming` and `stepped`, and two plans of a decoder with state:
+/// `growing.trt`, whose limiter streams, and `stepping.trt`. Returns the run that made `plain`.
 pub fn build(folder: &Folder, program: impl Fn() -> Command) -> Ran {
     folder.write("small.toml", RECIPE);
     folder.write("source.onnx", model_file(growing_decoder()));
@@ -60,13 +71,16 @@ pub fn build(folder: &Folder, program: impl Fn() -> Command) -> Ran {
         --max-shapes latent:1x1x128,past:1x1x256";
     for (name, options) in [
         ("growing", "--pcm --streaming"),
-        ("stepping", "--pcm --no-streaming"),
+        ("stepping", "--pcm --no-streaming --ceiling off"),
     ] {
         run(&format!("graft source.onnx {name}.onnx {options}"));
         run(&format!("build {name}.onnx -o {name}.trt {shapes}"));
     }
     run(
         "--recipe small.toml --backend tensorrt --out streaming --streaming --format s24 --kind dec --case sweep",
+    );
+    run(
+        "--recipe small.toml --backend tensorrt --out stepped --stepped --max-batch 16 --kind dec --case sweep",
     );
     run("--recipe small.toml --backend tensorrt --out plain --ceiling-input")
 }

@@ -42,6 +42,38 @@ impl Caller {
         self.stream.cast()
     }
 
+    /// Records what `work` queues on its stream, in the mode that PyTorch uses.
+    pub fn capture(&self, work: impl FnOnce()) -> sys::CUgraphExec {
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+        // SAFETY: the stream is its own, and the graph is not used once it is destroyed.
+        unsafe {
+            self.in_context(|| result::stream::begin_capture(self.stream, mode).unwrap());
+            work();
+            self.in_context(|| {
+                let graph = result::stream::end_capture(self.stream).unwrap();
+                let ready = result::graph::instantiate(graph, flags).unwrap();
+                result::graph::destroy(graph).unwrap();
+                ready
+            })
+        }
+    }
+
+    /// Queues new values for an array, and then a launch.
+    pub fn replay(&self, graph: sys::CUgraphExec, array: u64, values: &[f32]) {
+        // SAFETY: the graph is one of its own, and the array has room for the values, which are
+        // never freed.
+        self.in_context(|| unsafe {
+            result::memcpy_htod_async(array, values.to_vec().leak(), self.stream).unwrap();
+            result::graph::launch(graph, self.stream).unwrap();
+        });
+    }
+
+    pub fn destroy(&self, graph: sys::CUgraphExec) {
+        // SAFETY: the graph is one of its own, and is not used again.
+        self.in_context(|| unsafe { result::graph::exec_destroy(graph).unwrap() });
+    }
+
     /// The copy is only queued, so whoever reads the array must follow the stream.
     pub fn array<T: Pod>(&self, values: &[T], element: Element) -> (u64, DeviceSlice) {
         let values: &[T] = values.to_vec().leak();

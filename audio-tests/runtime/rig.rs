@@ -41,6 +41,10 @@ impl Rig {
         }
     }
 
+    pub fn is_on_doubles(&self) -> bool {
+        self.doubles.is_some()
+    }
+
     pub fn doubles(&self) -> &Doubles {
         self.doubles.as_ref().expect("a scenario for the doubles")
     }
@@ -50,6 +54,12 @@ impl Rig {
         let before = names.map(|name| self.doubles().get(name));
         work();
         std::array::from_fn(|at| self.doubles().get(names[at]) - before[at])
+    }
+
+    /// The blocks of memory that are held. A new decoder frees what graphs have let go of.
+    pub fn blocks_at_rest(&self) -> i64 {
+        drop(self.decoder("plain"));
+        self.doubles().get("blocks")
     }
 
     /// Sets one of the doubles' switches. A GPU has none.

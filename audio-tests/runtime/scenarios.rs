@@ -8,19 +8,19 @@ use engine_build::BackendChoice::{Auto, Cpu, TensorRt};
 use engine_build::{Cancel, Decoder, DeviceSlice, Element, Error, Latent, Open, SampleFormat};
 
 /// Of the decoder `plain`.
-fn pcm(decoder: &mut Decoder, latent: &Latent) -> Result<Vec<i16>, Error> {
+pub fn pcm(decoder: &mut Decoder, latent: &Latent) -> Result<Vec<i16>, Error> {
     let mut pcm = vec![1; latent.length() * WIDTH];
     let decoded = decoder.decode_into(latent, &mut pcm);
     assert!(decoded.is_ok() || pcm.iter().all(|&sample| sample == 0));
     decoded.map(|_| pcm)
 }
 
-fn chunks(decoder: &Decoder, lengths: &[usize]) -> Vec<Latent> {
+pub fn chunks(decoder: &Decoder, lengths: &[usize]) -> Vec<Latent> {
     let chunk = |(seed, &length)| latent(decoder, length, seed);
     (0..).zip(lengths).map(chunk).collect()
 }
 
-fn decode_on_device(
+pub fn decode_on_device(
     decoder: &mut Decoder,
     caller: &Caller,
     [latent, out]: [DeviceSlice; 2],
@@ -38,7 +38,7 @@ pub fn any_length_in_any_profile_gives_the_audio_of_the_cpu(rig: &Rig) {
         });
         assert!(gpu.runs_engine() && !cpu.runs_engine());
         // More shapes than keep a context, in both profiles, and each kind again.
-        for latent in chunks(&gpu, &[3, 16, 101, 1, 40, 7, 200, 16, 3, 101]) {
+        for latent in chunks(&gpu, &[3, 16, 101, 1, 40, 7, 200, 150, 16, 3, 101]) {
             let audio = gpu.decode(&latent).unwrap();
             rig.assert_same(audio.samples(), cpu.decode(&latent).unwrap().samples());
             assert!(pcm(&mut gpu, &latent).unwrap() == audio.to_pcm());
@@ -92,7 +92,7 @@ pub fn device_memory_gives_what_host_memory_does(rig: &Rig) {
         let (mut decoder, mut host) = (rig.decoder(codec), rig.decoder(codec));
         let caller = Caller::new(has_own_stream);
         // The decoder is gone before any is read, and there are more shapes than keep a context.
-        let latents = chunks(&decoder, &[101, 1, 2, 4, 6, 8, 16, 37]);
+        let latents = chunks(&decoder, &[3, 101, 1, 2, 4, 5, 6, 7, 8, 16, 37, 140]);
         let queue = |latent: &Latent| {
             let (_, input) = caller.array(latent.values(), Element::F32);
             let (address, out) = caller.array(&vec![9; latent.length() * WIDTH], Element::I32);
@@ -190,6 +190,7 @@ pub fn a_wrong_buffer_is_refused_and_zeroed(rig: &Rig) {
 }
 
 pub fn a_known_shape_allocates_nothing_and_is_replayed(rig: &Rig) {
+    let blocks = rig.blocks_at_rest();
     // In one call, the longer ones take the second profile.
     for one_call in [false, true] {
         let open = rig.open(TensorRt).one_call(one_call);
@@ -201,6 +202,7 @@ pub fn a_known_shape_allocates_nothing_and_is_replayed(rig: &Rig) {
             }
         };
         decode_all();
+        decode_all();
         let [made, enqueued, replayed] =
             rig.counting(["allocations", "enqueues", "replays"], || {
                 assert_eq!(allocations_in(&mut decode_all), 0);
@@ -210,7 +212,7 @@ pub fn a_known_shape_allocates_nothing_and_is_replayed(rig: &Rig) {
             "{made}, {enqueued}"
         );
     }
-    assert_eq!(rig.doubles().get("blocks"), 0, "memory is left behind");
+    assert_eq!(rig.doubles().get("blocks"), blocks, "memory is left behind");
 }
 
 pub fn copies_overlap_the_next_kernels(rig: &Rig) {
@@ -218,11 +220,12 @@ pub fn copies_overlap_the_next_kernels(rig: &Rig) {
         rig.set("no capture", no_capture);
         let mut decoder = rig.decoder("plain");
         let (latent, mut windows) = (latent(&decoder, 200, 1), 0);
+        decoder.warm_up().unwrap();
         let [overlaps, replays] = rig.counting(["overlaps", "replays"], || {
             decoder.decode_each(&latent, |_| windows += 1).unwrap();
         });
         assert!(windows > 10 && overlaps == windows - 1, "{overlaps}");
-        assert_eq!(replays, (1 - no_capture) * (windows - 1));
+        assert_eq!(replays, (1 - no_capture) * windows);
     }
     rig.set("no capture", 0);
 }
@@ -232,6 +235,7 @@ pub fn device_memory_takes_no_wait_and_no_host_copy(rig: &Rig) {
     let (_, input) = caller.array(latent(&decoder, 101, 1).values(), Element::F32);
     let (_, out) = caller.array(&vec![0; 101 * WIDTH], Element::I32);
     let mut decode = || _ = decode_on_device(&mut decoder, &caller, [input, out]).unwrap();
+    decode();
     decode();
     let counts = rig.counting(["waits", "host copies", "allocations"], || {
         assert_eq!(allocations_in(decode), 0);
@@ -275,7 +279,7 @@ pub fn whichever_call_fails_no_wrong_audio_comes_back(rig: &Rig) {
             "plain" => Ok(decoder.decode(&latents[1])?.samples().to_vec()),
             _ => streamed(decoder, &latents),
         };
-        let (expected, blocks) = (work(&mut cpu).unwrap(), rig.doubles().get("blocks"));
+        let (expected, blocks) = (work(&mut cpu).unwrap(), rig.blocks_at_rest());
         let mut failures = 0;
         for call in 1.. {
             let mut decoder = engine.decoder().unwrap();

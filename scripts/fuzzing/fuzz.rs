@@ -31,6 +31,8 @@ mod panics;
 mod passes;
 #[path = "../../src/remedy.rs"]
 mod remedy;
+#[path = "../../src/time/mod.rs"]
+mod time;
 
 use std::path::Path;
 

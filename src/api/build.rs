@@ -1,10 +1,12 @@
 //! Building an engine.
 
 use super::error::{Classify, Error};
-use super::options::options;
+use super::options::define::{job, options};
+use super::options::rules;
 use crate::artifacts::manifest::Manifest;
 use crate::backend::Runtime;
 use crate::backend::profile::Profile;
+use crate::given::Given;
 use crate::pipeline::{self, Builder, Pin};
 use std::path::Path;
 
@@ -20,14 +22,26 @@ use std::path::Path;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Build {
-    pub(crate) runtime: Runtime,
-    pub(crate) builder: Builder,
-    /// The least, the usual and the largest shapes of each.
-    pub(crate) profiles: Vec<[String; 3]>,
-    pub(crate) pin: Option<Pin>,
+    pub(super) runtime: Runtime,
+    pub(super) builder: Builder,
+    pub(super) profiles: Vec<Profile>,
+    pin: Option<Pin>,
+    given: Given,
 }
 
-options!(Build: runtime, targets);
+job!(Build);
+
+options! { it:
+OWN {
+    /// Refuse a model with another hash.
+    "--sha256 HEX" (text()) for [Build]
+    fn sha256(pin: impl AsRef<str>) { it.pin = Some(pin.as_ref().parse()?) }
+
+    /// Rebuild even what is up to date, and replace a file of another kind.
+    "--force" (switch()) for [Build]
+    fn force(on: bool) { it.builder.force = on }
+}
+}
 
 /// What a build made.
 #[derive(Clone, Debug)]
@@ -58,26 +72,14 @@ impl Build {
 
     /// Adds a profile by its least, usual and largest shapes, each written as `latent:1x256x64`.
     #[must_use]
-    pub fn profile(mut self, min: &str, opt: &str, max: &str) -> Self {
-        self.profiles.push([min, opt, max].map(String::from));
-        self
+    pub fn profile(self, min: &str, opt: &str, max: &str) -> Self {
+        self.min_shapes(min).opt_shapes(opt).max_shapes(max)
     }
 
     /// Builds `plan` from the graph in a file, unless it is current.
     pub fn run(&self, graph: impl AsRef<Path>, plan: impl AsRef<Path>) -> Result<Plan, Error> {
-        let parse = |[min, opt, max]: &[String; 3]| {
-            Ok(Profile {
-                min: min.parse()?,
-                opt: opt.parse()?,
-                max: max.parse()?,
-            })
-        };
-        let profiles = self
-            .profiles
-            .iter()
-            .map(parse)
-            .collect::<anyhow::Result<Vec<_>>>()
-            .or_else_is(Error::Input)?;
+        self.given.check_values().or_else_is(Error::Input)?;
+        let profiles = rules::completed(&self.profiles).or_else_is(Error::Input)?;
         let (native, pin) = (&self.runtime.native, self.pin.as_ref());
         let built = pipeline::build_file(
             &self.builder,

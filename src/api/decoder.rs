@@ -3,10 +3,10 @@
 use super::engine::on_an_engine;
 use super::error::{Classify, Error};
 use super::{Audio, DeviceSlice, Engine, Latent, Open, Stream};
-use crate::artifacts::Member;
+use crate::artifacts::{Kind, Member};
 use crate::audio::SampleFormat;
 use crate::backend::{ForeignStream, Tensor, Tensors};
-use crate::codec::{self, Sample, latent_file};
+use crate::codec::{self, Sample, Scheduler, latent_file};
 use crate::limiter::Ceiling;
 use crate::transcode::decode::{self, Decoded};
 use anyhow::anyhow;
@@ -15,7 +15,7 @@ use std::path::Path;
 
 /// Turns latents of any length into audio, with a stream and buffers of its own. It is `Send`.
 pub struct Decoder {
-    pub(crate) inner: codec::Decoder,
+    pub(crate) inner: Scheduler,
     pub(super) engine: Engine,
     /// The one that `push` feeds.
     pub(super) stream: Stream,
@@ -33,7 +33,8 @@ impl Engine {
         if self.member == Member::Encoder {
             return Err(Error::Input("this engine is an encoder's".into()));
         }
-        let inner = codec::Decoder::new(self.shared.clone(), self.setting.clone());
+        let inner = Scheduler::new(self.shared.clone(), &self.spec, Kind::Dec, self.chunking);
+        let inner = inner.and_then(|inner| inner.with_steps(self.steps.clone()));
         let (inner, engine) = (inner.or_else_is(Error::Run)?, self.clone());
         Ok(Decoder {
             inner,
@@ -58,9 +59,22 @@ impl Decoder {
         Open::new().decoder(path)
     }
 
+    /// Makes a GPU ready for every signal that is longer than a window. No later call of such a
+    /// signal compiles kernels, captures a CUDA graph or allocates. It ends the decoder's own stream.
+    pub fn warm_up(&mut self) -> Result<(), Error> {
+        self.reset();
+        self.inner.warm_up().or_else_is(Error::Run)
+    }
+
+    /// The same for signals of this length, which may be short or go in one call.
+    pub fn warm_up_for(&mut self, latents: usize) -> Result<(), Error> {
+        self.reset();
+        self.inner.warm_up_for(latents).or_else_is(Error::Run)
+    }
+
     /// Decodes a whole signal.
     pub fn decode(&mut self, latent: &Latent) -> Result<Audio, Error> {
-        let frames = latent.length() * self.inner.setting.codec.samples_per_latent;
+        let frames = latent.length() * self.inner.spec.codec.samples_per_latent;
         let (latent, rate, mut audio) = (self.whole(latent)?, self.sample_rate(), None);
         self.inner
             .decode(latent, None, |piece| {
@@ -68,6 +82,18 @@ impl Decoder {
             })
             .or_else_is(Error::Run)?;
         audio.ok_or_else(|| Error::Run("the decoder made no audio".into()))
+    }
+
+    /// Several signals, which share calls where the engine has a batch. One that fails harms no other.
+    #[cfg(feature = "python")]
+    pub(crate) fn decode_apart(
+        &mut self,
+        latents: &[&Latent],
+    ) -> Result<Vec<Result<Audio, Error>>, Error> {
+        let latents = Vec::from_iter(latents.iter().map(|it| &it.0 as &dyn codec::Sequence));
+        self.gathered(latents.len(), |inner, each| {
+            inner.decode_each(&latents, each)
+        })
     }
 
     /// Hands over the audio piece by piece as it is made, so that memory does not grow with its
@@ -132,9 +158,13 @@ impl Decoder {
     /// [`F32`](crate::Element::F32). The host neither waits nor copies, except for the last few
     /// frames of a limiter that streams.
     ///
+    /// If the stream is being captured, the work is recorded in your CUDA graph. That needs a
+    /// [warm-up](Self::warm_up) or an earlier call of this length, and a decoder with no state.
+    ///
     /// # Safety
     /// `stream` must be a stream of the GPU's primary context. Both arrays must be that GPU's
-    /// memory, and be left alone by all but that stream until it has done this work.
+    /// memory, and be left alone by all but that stream until it has done this work. A graph
+    /// that holds this call must not be launched during another call of this decoder.
     pub unsafe fn decode_on_device(
         &mut self,
         latent: DeviceSlice,
@@ -157,7 +187,7 @@ impl Decoder {
     /// Sets the ceiling for the calls that follow, with full scale at 1. The decoder must have been
     /// built with `--ceiling-input`. One that was built for true peak still measures that.
     pub fn set_ceiling(&mut self, ceiling: f32) -> Result<(), Error> {
-        let true_peak = self.inner.setting.params().ceiling.is_true_peak();
+        let true_peak = self.inner.spec.params().ceiling.is_true_peak();
         Ceiling::new(ceiling, true_peak)
             .and_then(|ceiling| self.inner.set_ceiling(ceiling))
             .or_else_is(Error::Input)

@@ -4,10 +4,10 @@ use super::engine::on_an_engine;
 use super::error::{Classify, Error};
 use super::signals::check_frames;
 use super::{DeviceSlice, Engine, Latent, Open};
-use crate::artifacts::Member;
+use crate::artifacts::{Kind, Member};
 use crate::audio::Conversion;
 use crate::backend::ForeignStream;
-use crate::codec::{self, Planar};
+use crate::codec::{self, Planar, Scheduler};
 use crate::transcode::encode::{self, Encoded};
 use ndarray::{Array2, ArrayView2, s};
 use std::ffi::c_void;
@@ -15,7 +15,7 @@ use std::path::Path;
 
 /// Turns audio of any length into latents, with a stream and buffers of its own. It is `Send`.
 pub struct Encoder {
-    pub(crate) inner: codec::Encoder,
+    pub(crate) inner: Scheduler,
     engine: Engine,
 }
 
@@ -25,7 +25,8 @@ impl Engine {
         if self.member != Member::Encoder {
             return Err(Error::Input("this engine is a decoder's".into()));
         }
-        let inner = codec::Encoder::new(self.shared.clone(), self.setting.clone());
+        let inner = Scheduler::new(self.shared.clone(), &self.spec, Kind::Enc, self.chunking);
+        let inner = inner.and_then(|inner| inner.with_steps(self.steps.clone()));
         let (inner, engine) = (inner.or_else_is(Error::Run)?, self.clone());
         Ok(Encoder { inner, engine })
     }
@@ -50,6 +51,16 @@ impl Encoder {
     /// ```
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Open::new().encoder(path)
+    }
+
+    /// As [`Decoder::warm_up`](crate::Decoder::warm_up).
+    pub fn warm_up(&mut self) -> Result<(), Error> {
+        self.inner.warm_up().or_else_is(Error::Run)
+    }
+
+    /// The same for audio of this length, which may be short or go in one call.
+    pub fn warm_up_for(&mut self, frames: usize) -> Result<(), Error> {
+        self.inner.warm_up_for(frames).or_else_is(Error::Run)
     }
 
     /// Takes interleaved samples at the codec's rate, and pads them with silence to whole latents.

@@ -1,8 +1,8 @@
 //! A model that is loaded once, and shared.
 
 use super::error::{Classify, Error};
-use crate::artifacts::{Member, Outputs};
-use crate::codec::{self, Chunking, Models, Setting};
+use crate::artifacts::{CodecSpec, Context, Member, Outputs};
+use crate::codec::{Chunking, Models, SharedModel};
 use std::fmt;
 use std::sync::Arc;
 
@@ -25,8 +25,11 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Engine {
-    pub(super) shared: Arc<codec::Engine>,
-    pub(crate) setting: Setting,
+    pub(super) shared: Arc<SharedModel>,
+    /// The step graph of `shared`, unless that is one itself.
+    pub(super) steps: Option<Arc<SharedModel>>,
+    pub(crate) spec: CodecSpec,
+    pub(super) chunking: Chunking,
     pub(super) member: Member,
 
     /// With the files that it was read or made from.
@@ -42,16 +45,32 @@ impl Engine {
     pub(super) fn load(
         models: &Models,
         member: Member,
-        chunking: Chunking,
+        (chunking, may_stream): (Chunking, bool),
         outputs: &Outputs,
     ) -> Result<Self, Error> {
+        let outputs = outputs.clone().reading(models.files());
+        let outputs = outputs.or_else_is(Error::Input)?;
+        // Each has weights of its own, so only those are loaded that may run.
+        let is_windowed = models.spec.codec.context(member.kind()) != Some(Context::Unbounded);
+        let (own, steps) = match (models.steps_of(member), chunking) {
+            (Some(steps), Chunking::Chunks(_)) => (steps, None),
+            (steps, _) => (member, steps.filter(|_| may_stream || !is_windowed)),
+        };
+        let load = |member| models.load(member).or_else_is(Error::Run);
+        let (shared, steps) = (load(own)?, steps.map(load).transpose()?);
+        if models.spec.seed.is_some() && shared.seeds().is_none() {
+            let problem = format!(
+                "a seed would have no effect: {} has no noise that takes one",
+                models.name
+            );
+            return Err(Error::Input(problem.into()));
+        }
         Ok(Self {
-            outputs: outputs
-                .clone()
-                .reading(models.files())
-                .or_else_is(Error::Input)?,
-            shared: models.engine(member).or_else_is(Error::Run)?,
-            setting: Setting::new(&models.spec, chunking),
+            outputs,
+            shared,
+            steps,
+            spec: models.spec.clone(),
+            chunking,
             member,
 
             name: models.name.clone(),
@@ -79,7 +98,7 @@ impl Engine {
 
     /// Of the audio, in hertz.
     pub fn sample_rate(&self) -> u32 {
-        self.setting.params().sample_rate()
+        self.spec.params().sample_rate()
     }
 
     /// False if it runs a graph on the CPU.

@@ -1,6 +1,8 @@
 //! The library's errors.
 
+use crate::backend::lost::DeviceLost;
 use crate::cancel::Cancelled;
+use crate::codec::FailedStream;
 use crate::refusal::Refusal;
 use crate::remedy::{Curable, Remedy};
 use std::fmt;
@@ -34,6 +36,13 @@ pub enum Error {
     /// A model cannot be started, or failed while it ran.
     #[error("{0}")]
     Run(Problem),
+    /// An earlier call of this stream lost audio, so it takes no chunk until it is reset.
+    #[error("{0}")]
+    FailedStream(Problem),
+    /// CUDA has met an error after which it runs nothing more in this process. Every later call on a
+    /// GPU fails in the same way, until the process is started again.
+    #[error("{0}")]
+    DeviceLost(Problem),
     /// The caller stopped it, with a [`Cancel`](crate::Cancel).
     #[error("it was cancelled")]
     Cancelled,
@@ -55,7 +64,7 @@ impl Error {
             | Self::Graft(it)
             | Self::Build(it)
             | Self::Run(it) => it.remedy,
-            Self::Io { .. } | Self::Cancelled => None,
+            Self::Io { .. } | Self::FailedStream(_) | Self::DeviceLost(_) | Self::Cancelled => None,
         }
     }
 }
@@ -90,12 +99,17 @@ pub(super) trait Classify<T> {
 impl<T> Classify<T> for anyhow::Result<T> {
     fn or_else_is(self, usual: fn(Problem) -> Error) -> Result<T, Error> {
         self.map_err(|error| {
+            // Whatever was being read or written at the time is not to blame.
+            if let Some(lost) = error.downcast_ref::<DeviceLost>() {
+                return Error::DeviceLost(lost.to_string().into());
+            }
             let message = Problem {
                 text: format!("{error:#}"),
                 remedy: error.downcast_ref().map(|it: &Curable| it.remedy),
             };
             match error.downcast_ref::<std::io::Error>() {
                 _ if error.is::<Cancelled>() => Error::Cancelled,
+                _ if error.is::<FailedStream>() => Error::FailedStream(message),
                 _ if error.is::<Refusal>() => Error::Input(message),
                 Some(cause) => Error::Io {
                     kind: cause.kind(),

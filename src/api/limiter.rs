@@ -1,11 +1,13 @@
 //! The reference limiter on the host.
 
 use super::error::{Classify, Error};
-use super::options::{options, setter};
+use super::options::define::{job, options};
+use super::options::rules;
 use super::signals::check_frames;
 use crate::artifacts::{CodecSpec, FileKind, Outputs, Overrides};
 use crate::audio::{Format, Reader};
-use crate::limiter::stream::Stream;
+use crate::given::Given;
+use crate::limiter::stream::StreamLimiter;
 use crate::limiter::{Ceiling, LimiterParams};
 use crate::transcode::limit::{self, Metering, Quantiser};
 use std::fmt;
@@ -27,7 +29,7 @@ use std::path::Path;
 /// # Ok::<(), engine_build::Error>(())
 /// ```
 pub struct Limiter {
-    stream: Stream,
+    stream: StreamLimiter,
     channels: usize,
     ready: Vec<f32>,
 }
@@ -53,7 +55,7 @@ impl Limiter {
         let params =
             Ceiling::new(ceiling, true_peak).and_then(|it| LimiterParams::new(it, sample_rate));
         Ok(Self {
-            stream: Stream::new(&params.or_else_is(Error::Input)?, channels),
+            stream: StreamLimiter::new(&params.or_else_is(Error::Input)?, channels),
             channels,
             ready: Vec::new(),
         })
@@ -97,12 +99,27 @@ impl fmt::Debug for Limiter {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Limit {
-    pub(crate) overrides: Overrides,
-    pub(crate) options: limit::Options,
-    pub(crate) outputs: Outputs,
+    pub(super) overrides: Overrides,
+    pub(super) options: limit::Options,
+    pub(super) outputs: Outputs,
+    given: Given,
 }
 
-options!(Limit: ceiling, true_peak, format, replace);
+job!(Limit);
+
+options! { it:
+LIMITER {
+    /// How to reach an integer format [default: nearest].
+    "--quantiser QUANTISER"
+    (one_of(&[
+        ("nearest", Quantiser::Nearest, "Round to nearest, ties to even"),
+        ("truncate", Quantiser::Truncate, "Toward zero, as the published decoders do"),
+        ("tpdf", Quantiser::Tpdf, "Triangular dither, then round"),
+    ]))
+    for [Limit]
+    fn quantiser(quantiser: Quantiser) { it.options.quantiser = quantiser }
+}
+}
 
 impl Limit {
     /// To 16 bits under the usual ceiling, rounded to nearest.
@@ -110,19 +127,11 @@ impl Limit {
         Self::default()
     }
 
-    setter! {
-        /// A gain before the limiter.
-        gain_db(gain: f64), it => it.options.gain_db = gain
-    }
-
-    setter! {
-        /// How an integer format is reached.
-        quantiser(quantiser: Quantiser), it => it.options.quantiser = quantiser
-    }
-
-    setter! {
-        /// Whether the levels before and after are measured, which takes longer than the limiter.
-        metered(metered: bool), it => it.options.metered = metered
+    /// Whether the levels before and after are measured, which takes longer than the limiter.
+    #[must_use]
+    pub fn metered(mut self, metered: bool) -> Self {
+        self.options.metered = metered;
+        self
     }
 
     /// Writes a WAV, which cannot be the input. `-` is standard input or output.
@@ -132,6 +141,7 @@ impl Limit {
         wav: impl AsRef<Path>,
     ) -> Result<Option<Metering>, Error> {
         let run = || {
+            rules::check(&self.given, &self.overrides)?;
             let mut outputs = self.outputs.clone().reading([&input])?;
             let out = outputs.claim(wav.as_ref(), FileKind::WAV)?;
             let spec = CodecSpec::resolve(None, None, &self.overrides)?;

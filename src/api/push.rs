@@ -3,7 +3,7 @@
 use super::error::{Classify, Error};
 use super::{Audio, Decoder, Latent, Stream};
 use crate::audio::Format;
-use crate::codec::{self, Sequence};
+use crate::codec::{Piece, Scheduler, Sequence, StreamState};
 use std::sync::Arc;
 
 impl Decoder {
@@ -44,8 +44,9 @@ impl Decoder {
     /// Gives each stream its next chunk, and returns the audio that is now ready for each. Where the
     /// engine was built with a batch, streams that need calls of one length share them.
     ///
-    /// A chunk that is refused leaves every stream as it was. After any other failure, each must be
-    /// [reset](Stream::reset).
+    /// A chunk that is refused leaves every stream as it was. After any other error, the streams that
+    /// [have failed](Stream::has_failed) must be [reset](Stream::reset). The others have taken their
+    /// chunks, and their audio comes with their next piece.
     pub fn push_each<'a>(
         &mut self,
         chunks: impl IntoIterator<Item = (&'a mut Stream, &'a Latent)>,
@@ -54,11 +55,13 @@ impl Decoder {
         for (stream, chunk) in streams.iter_mut().zip(&latents) {
             self.check_next(stream, chunk)?;
         }
-        let pieces: Result<_, _> = self
-            .push_apart(&mut streams, &latents)?
-            .into_iter()
-            .collect();
-        pieces.inspect_err(|_| streams.iter_mut().for_each(|stream| stream.inner.fail()))
+        let pieces = self.push_apart(&mut streams, &latents)?;
+        if pieces.iter().any(Result::is_err) {
+            for (stream, piece) in streams.into_iter().zip(&pieces) {
+                stream.undelivered = piece.as_ref().ok().cloned();
+            }
+        }
+        pieces.into_iter().collect()
     }
 
     pub(crate) fn check_next(&self, stream: &mut Stream, chunk: &Latent) -> Result<(), Error> {
@@ -67,47 +70,59 @@ impl Decoder {
             .or_else_is(Error::Run)
     }
 
-    /// For chunks that are checked. Audio that overflows fails its own stream, and no other.
+    /// For chunks that are checked. Only what befalls every stream is an error.
     pub(crate) fn push_apart(
         &mut self,
         streams: &mut [&mut Stream],
         chunks: &[&Latent],
     ) -> Result<Vec<Result<Audio, Error>>, Error> {
-        let mut streams = Vec::from_iter(streams.iter_mut().map(|stream| &mut stream.inner));
         let latents = Vec::from_iter(chunks.iter().map(|chunk| &chunk.0 as &dyn Sequence));
-        let (rate, mut pieces) = (
-            self.sample_rate(),
-            Vec::from_iter(streams.iter().map(|_| Ok(None))),
-        );
-        let pushed = self.inner.push(&mut streams, &latents, |at, piece| {
-            if let Some(error) = pieces[at]
-                .as_mut()
-                .ok()
-                .and_then(|audio| Audio::grow(audio, &piece, rate, 0).err())
-            {
-                pieces[at] = Err(error);
-            }
-            Ok(())
+        let mut states = Vec::from_iter(streams.iter_mut().map(|stream| &mut stream.inner));
+        let pieces = self.gathered(latents.len(), |inner, each| {
+            inner.push(&mut states, &latents, each)
+        })?;
+        let both = streams.iter_mut().zip(pieces);
+        Ok(both
+            .map(|(stream, piece)| Ok(stream.with_undelivered(piece?)))
+            .collect())
+    }
+
+    /// Joins the pieces that `work` gives for each of so many entries.
+    pub(super) fn gathered(
+        &mut self,
+        count: usize,
+        work: impl FnOnce(
+            &mut Scheduler,
+            &mut dyn FnMut(usize, Piece) -> anyhow::Result<()>,
+        ) -> anyhow::Result<Vec<anyhow::Result<()>>>,
+    ) -> Result<Vec<Result<Audio, Error>>, Error> {
+        let (rate, mut all) = (self.sample_rate(), vec![None; count]);
+        let outcomes = work(&mut self.inner, &mut |at, piece| {
+            Audio::grow(&mut all[at], &piece, rate, 0)
         });
-        pushed.or_else_is(Error::Run)?;
         let nothing = Audio {
             samples: Vec::new(),
             format: Format::new(rate, self.inner.channels()).or_else_is(Error::Run)?,
             stored_as: self.format(),
         };
-        let outcome = |(piece, stream): (anyhow::Result<Option<Audio>>, &mut codec::Stream)| {
-            let piece = piece
-                .inspect_err(|_| stream.fail())
-                .or_else_is(Error::Run)?;
-            Ok(piece.unwrap_or(nothing.clone()))
+        let both = outcomes.or_else_is(Error::Run)?.into_iter().zip(all);
+        let outcome = |(outcome, audio): (anyhow::Result<()>, Option<Audio>)| {
+            outcome
+                .map(|()| audio.unwrap_or(nothing.clone()))
+                .or_else_is(Error::Run)
         };
-        Ok(pieces.into_iter().zip(streams).map(outcome).collect())
+        Ok(both.map(outcome).collect())
     }
 
     /// Ends a stream, and returns the audio that is still held back, if any is. The stream can then
     /// take a new signal.
     pub fn finish(&mut self, stream: &mut Stream) -> Result<Option<Audio>, Error> {
-        let (stream, rate, mut audio) = (self.own(stream)?, self.sample_rate(), None);
+        self.own(stream)?;
+        let (rate, mut audio, stream) = (
+            self.sample_rate(),
+            stream.undelivered.take(),
+            &mut stream.inner,
+        );
         let flushed = self
             .inner
             .flush(stream, |piece| Audio::grow(&mut audio, &piece, rate, 0));
@@ -119,12 +134,10 @@ impl Decoder {
     /// decoder with a period also waits until that is complete. It is 0 for one that cannot stream.
     pub fn latency(&self) -> usize {
         let width = self.inner.session.signal_width();
-        width
-            .and_then(|width| self.inner.latency(width))
-            .unwrap_or(0)
+        width.and_then(|_| self.inner.latency()).unwrap_or(0)
     }
 
-    fn own<'s>(&self, stream: &'s mut Stream) -> Result<&'s mut codec::Stream, Error> {
+    fn own<'s>(&self, stream: &'s mut Stream) -> Result<&'s mut StreamState, Error> {
         match Arc::ptr_eq(&stream.engine, &self.engine.shared) {
             true => Ok(&mut stream.inner),
             false => Err(Error::Input("the stream is another engine's".into())),

@@ -1,7 +1,7 @@
 //! What one signal needs between its chunks.
 
-use super::Engine;
-use crate::codec;
+use super::{Audio, Engine};
+use crate::codec::{SharedModel, StreamState};
 use std::sync::Arc;
 
 /// One signal that arrives in chunks: the latents that it still needs, or the decoder's state. Any
@@ -17,15 +17,18 @@ use std::sync::Arc;
 /// # Ok::<(), engine_build::Error>(())
 /// ```
 pub struct Stream {
-    pub(super) inner: codec::Stream,
-    pub(super) engine: Arc<codec::Engine>,
+    pub(crate) inner: StreamState,
+    /// Audio that was ready when another stream of its call failed.
+    pub(super) undelivered: Option<Audio>,
+    pub(super) engine: Arc<SharedModel>,
 }
 
 impl Engine {
     /// A new stream, which holds nothing until its first chunk.
     pub fn stream(&self) -> Stream {
         Stream {
-            inner: codec::Stream::default(),
+            inner: StreamState::default(),
+            undelivered: None,
             engine: self.shared.clone(),
         }
     }
@@ -35,6 +38,19 @@ impl Stream {
     /// Drops whatever it holds. The next chunk starts a new signal.
     pub fn reset(&mut self) {
         self.inner.reset();
+        self.undelivered = None;
+    }
+
+    pub(super) fn with_undelivered(&mut self, mut piece: Audio) -> Audio {
+        if let Some(earlier) = self.undelivered.take() {
+            piece.samples.splice(..0, earlier.samples);
+        }
+        piece
+    }
+
+    /// Whether it has lost audio, and so takes no chunk until it is reset.
+    pub fn has_failed(&self) -> bool {
+        self.inner.has_failed()
     }
 }
 

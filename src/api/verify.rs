@@ -1,12 +1,17 @@
 //! Proving a limiter exact.
 
 use super::error::{Classify, Error};
-use super::options::{options, setter};
-use crate::artifacts::{Member, Outputs, Overrides};
+use super::options::define::{job, options};
+use super::options::rules;
+use super::publish::published;
+use super::report::Report;
+use crate::artifacts::{FAILURES, Member, Outputs, Overrides, USUAL_FOLDER};
+use crate::audio::quantise::Rounding;
 use crate::backend::Runtime;
-use crate::files::ScratchDir;
-use crate::report::{self, Status, html, junit};
-use crate::verify::{Found, Selection};
+use crate::files::{self, ScratchDir};
+use crate::given::Given;
+use crate::report::{self, Destinations};
+use crate::verify::{Selection, Subjects};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -21,21 +26,70 @@ use std::path::{Path, PathBuf};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Verify {
-    pub(crate) runtime: Runtime,
-    pub(crate) overrides: Overrides,
-    pub(crate) selection: Selection,
-    pub(crate) encoder: Option<PathBuf>,
-    pub(crate) excerpts: Option<PathBuf>,
-    pub(crate) baseline: Option<report::Report>,
-    /// With the files that the caller will write.
-    pub(crate) outputs: Outputs,
+    pub(super) runtime: Runtime,
+    pub(super) overrides: Overrides,
+    pub(super) selection: Selection,
+    /// Empty for a folder.
+    loose: BTreeMap<Member, PathBuf>,
+    excerpts: Option<PathBuf>,
+    /// Whether excerpts are kept in their usual place, where no other is named.
+    keeps_excerpts: bool,
+    pub(super) baseline: Option<report::Report>,
+    pub(crate) reports: Destinations,
+    pub(super) outputs: Outputs,
+    given: Given,
 }
 
-options!(Verify: runtime, ceiling, format, streaming, sample_rate, samples_per_latent, channels, max_error_db, nightly, audio, latents, inputs);
+job!(
+    Verify,
+    Self {
+        keeps_excerpts: true,
+        ..Self::default()
+    }
+);
 
-/// What a verification found.
-#[derive(Clone, Debug)]
-pub struct Report(pub(crate) report::Report);
+options! { it:
+OWN {
+    /// The limited decoder: an ONNX graph or a plan.
+    "--limited A" (path()) for [Verify]
+    fn limited(file: impl Into<PathBuf>) { it.loose.insert(Member::Limited, file.into()); }
+
+    /// The limited decoder's noclip twin.
+    "--noclip B" (path()) for [Verify]
+    fn noclip(file: impl Into<PathBuf>) { it.loose.insert(Member::Noclip, file.into()); }
+
+    /// A pair's encoder; without one or a latent, seeded random latents are decoded.
+    "--encoder E" (path()) for [Verify]
+    fn encoder(file: impl Into<PathBuf>) { it.loose.insert(Member::Encoder, file.into()); }
+
+    /// The latents in a window [default: the folder's, or 256].
+    "--window N" (number()) for [Verify]
+    fn window(latents: usize) { it.overrides.window = Some(latents) }
+
+    /// The latents that the decoder's windows share [default: the folder's, or what is measured].
+    "--decoder-overlap N" (number()) for [Verify]
+    fn decoder_overlap(latents: usize) { it.overrides.decoder_overlap = Some(latents) }
+
+    /// The latents that the encoder's windows share [default: the folder's, or what is measured].
+    "--encoder-overlap N" (number()) for [Verify]
+    fn encoder_overlap(latents: usize) { it.overrides.encoder_overlap = Some(latents) }
+
+    /// The codes in each codebook, where latents are integer codes [default: the folder's].
+    "--codebook-size N" (number()) for [Verify]
+    fn codebook_size(codes: u32) { it.overrides.codebook_size = Some(codes) }
+
+    /// Where WAV excerpts of failures go [the command's default: `failures` in the folder, or
+    /// beside the report].
+    "--excerpts DIR" (path()) for [Verify]
+    fn excerpts(folder: impl Into<PathBuf>) { it.excerpts = Some(folder.into()) }
+}
+
+LIMITER {
+    /// Expect truncation, not rounding.
+    "--no-round" (switch()) for [Verify]
+    fn no_round(on: bool) { it.overrides.rounding = on.then_some(Rounding::Truncate) }
+}
+}
 
 impl Verify {
     /// The quick suite. A folder is held to what it was built with, and a pair to 0.977 at 44100
@@ -46,24 +100,8 @@ impl Verify {
 
     /// The ceiling of a decoder in true-peak mode.
     #[must_use]
-    pub fn true_peak_ceiling(mut self, ceiling: f32) -> Self {
-        self.overrides.true_peak = Some(true);
-        self.ceiling(ceiling)
-    }
-
-    setter! {
-        /// The encoder of a pair.
-        encoder(file: impl Into<PathBuf>), it => it.encoder = Some(file.into())
-    }
-
-    setter! {
-        /// The folder for WAV excerpts of failures. Without one, none are kept.
-        excerpts(folder: impl Into<PathBuf>), it => it.excerpts = Some(folder.into())
-    }
-
-    setter! {
-        /// Fails on any regression against an earlier report.
-        baseline(report: Report), it => it.baseline = Some(report.0)
+    pub fn true_peak_ceiling(self, ceiling: f32) -> Self {
+        self.true_peak(true).ceiling(ceiling)
     }
 
     /// Verifies two graphs, or on a GPU two plans.
@@ -72,88 +110,74 @@ impl Verify {
         limited: impl AsRef<Path>,
         noclip: impl AsRef<Path>,
     ) -> Result<Report, Error> {
-        let mut paths = BTreeMap::from([
-            (Member::Limited, limited.as_ref()),
-            (Member::Noclip, noclip.as_ref()),
-        ]);
-        paths.extend(self.encoder.as_deref().map(|path| (Member::Encoder, path)));
-        self.run(|| Found::loose(&paths, &self.overrides, &self.runtime))
+        let pair = self.clone().limited(limited.as_ref());
+        pair.noclip(noclip.as_ref()).run(None)
     }
 
     /// Verifies everything in an output folder of the pipeline, and records the verdicts there.
     pub fn folder(&self, folder: impl AsRef<Path>) -> Result<Report, Error> {
-        self.run(|| Found::in_folder(folder.as_ref(), &self.overrides, &self.runtime))
+        self.run(Some(folder.as_ref()))
     }
 
-    fn run(&self, find: impl FnOnce() -> anyhow::Result<Found>) -> Result<Report, Error> {
+    /// Verifies the folder, or else the pair of the options, or else `engines/out`.
+    pub fn run(&self, folder: Option<&Path>) -> Result<Report, Error> {
+        self.check(folder.is_some()).or_else_is(Error::Input)?;
+        let folder = folder.unwrap_or(Path::new(USUAL_FOLDER));
+        let outputs = self.outputs.clone().reading(self.selection.files());
+        let (outputs, offered) = (outputs.or_else_is(Error::Input)?, &self.given.offered);
+        published(&self.reports, offered, outputs, |outputs, baseline| {
+            let mut report = self.checked(folder, outputs)?;
+            if let Some(old) = baseline.as_ref().or(self.baseline.as_ref()) {
+                report.compare_with(old);
+            }
+            Ok(Report(report))
+        })
+    }
+
+    fn check(&self, names_folder: bool) -> anyhow::Result<()> {
+        let given = &self.given;
+        rules::check(given, &self.overrides)?;
+        rules::check_signals(given)?;
+        rules::check_backend(given, &self.runtime, &[])?;
+        if names_folder {
+            let loose = ["--limited", "--noclip", "--encoder"];
+            given.refuse(&loose, "a folder is verified with its own models")?;
+        }
+        given.require(&["--limited"], &["--noclip"])?;
+        given.require(&["--noclip", "--encoder"], &["--limited"])
+    }
+
+    fn excerpts_folder(&self, folder: &Path) -> Option<PathBuf> {
+        let mut reports = self.reports.paths().into_iter().flatten();
+        let home = match reports.find(|path| !files::is_stdout(path)) {
+            _ if self.loose.is_empty() => folder,
+            report => report.map_or(Path::new("."), files::folder_of),
+        };
+        let usual = self.keeps_excerpts.then(|| home.join(FAILURES));
+        self.excerpts.clone().or(usual)
+    }
+
+    fn checked(&self, folder: &Path, outputs: Outputs) -> Result<report::Report, Error> {
         self.overrides.check().or_else_is(Error::Input)?;
-        let (found, scratch) = (
-            find().or_else_is(Error::Model)?,
-            ScratchDir::new().or_else_is(Error::Run)?,
-        );
+        let loose = BTreeMap::from_iter(self.loose.iter().map(|(&member, path)| (member, &**path)));
+        let found = match loose.is_empty() {
+            true => Subjects::in_folder(folder, &self.overrides, &self.runtime),
+            false => Subjects::loose(&loose, &self.overrides, &self.runtime),
+        };
+        let found = found.or_else_is(Error::Model)?;
+        let scratch = ScratchDir::new().or_else_is(Error::Run)?;
         let read = found.inputs.iter().chain(self.selection.files());
-        self.outputs
-            .clone()
-            .reading(read)
-            .or_else_is(Error::Input)?;
-        let excerpts = self.excerpts.as_deref().unwrap_or(scratch.path());
+        outputs.reading(read).or_else_is(Error::Input)?;
+        let kept = self.excerpts_folder(folder);
+        let excerpts = kept.as_deref().unwrap_or(scratch.path());
         let mut report = found
             .verify(&self.selection, excerpts)
             .or_else_is(Error::Run)?;
-        if self.excerpts.is_none() {
+        if kept.is_none() {
             let checks = report.runs.iter_mut().flat_map(|run| &mut run.checks);
             let mismatches = checks.filter_map(|check| check.mismatch.as_mut());
             mismatches.for_each(|mismatch| mismatch.excerpts.clear());
         }
-        self.baseline
-            .iter()
-            .for_each(|old| report.compare_with(old));
-        Ok(Report(report))
-    }
-}
-
-impl Report {
-    /// Reads a `report.json`.
-    pub fn load(file: impl AsRef<Path>) -> Result<Self, Error> {
-        let report = report::Report::load(file.as_ref()).or_else_is(Error::Input)?;
-        let empty = format!("{} has no run that finished", file.as_ref().display());
-        match report.runs.is_empty() {
-            true => Err(Error::Input(empty.into())),
-            false => Ok(Self(report)),
-        }
-    }
-
-    /// Whether something was checked and nothing failed.
-    pub fn passed(&self) -> bool {
-        self.0.verdict == Status::Pass
-    }
-
-    /// False if the checks ran graphs on the CPU.
-    pub fn engines_executed(&self) -> bool {
-        self.0.runs.iter().all(|run| run.engines_executed)
-    }
-
-    /// The names of the checks that failed, such as `codec.exact-host`.
-    pub fn failures(&self) -> Vec<&str> {
-        let checks = self.0.runs.iter().flat_map(|run| &run.checks);
-        checks
-            .filter(|check| check.failed())
-            .map(|check| &*check.id)
-            .collect()
-    }
-
-    /// Everything, in the format of `report.json`.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&self.0).unwrap_or_default()
-    }
-
-    /// As JUnit XML.
-    pub fn to_junit(&self) -> String {
-        junit::render(&self.0).unwrap_or_default()
-    }
-
-    /// As one page, which starts with these warnings.
-    pub fn to_html(&self, warnings: &[String]) -> String {
-        html::render(&self.0, warnings)
+        Ok(report)
     }
 }

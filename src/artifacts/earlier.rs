@@ -1,8 +1,9 @@
 //! The report of a folder from an earlier release, which holds what its other files lack.
 
-use super::REPORT;
+use super::{Codec, Kind, REPORT};
 use crate::limiter::LimiterParams;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use std::path::{Path, PathBuf};
 
 #[derive(Deserialize)]
@@ -16,8 +17,11 @@ pub struct Run {
     pub limiter: LimiterParams,
     #[serde(default)]
     pub recipe_inputs: Vec<PathBuf>,
+    codec: Codec,
     files: Vec<File>,
     checks: Vec<Check>,
+    /// Reports have had these since verdicts have had a file of their own.
+    claims: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -31,9 +35,15 @@ struct Check {
 }
 
 impl Run {
-    pub fn passed(&self) -> bool {
+    /// Whether a file passed, if this report is what holds its verdict.
+    pub fn verdict_on(&self, sha256: &str) -> Option<bool> {
         let has = |status: &str| self.checks.iter().any(|check| check.status == status);
-        has("pass") && !has("fail")
+        (self.claims.is_none() && self.lists(sha256)).then(|| has("pass") && !has("fail"))
+    }
+
+    pub fn has_other_decoder_windows(&self, codec: &Codec) -> bool {
+        let windows = |it: &Codec| (it.window, it.decoder_overlap, it.context(Kind::Dec));
+        self.claims.is_some() && windows(&self.codec) != windows(codec)
     }
 
     pub fn lists(&self, sha256: &str) -> bool {

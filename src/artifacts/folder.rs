@@ -1,28 +1,29 @@
-//! An output folder, as its plans and their manifests describe it.
+//! An output folder's forms, as its index and their manifests describe them.
 
+use super::index::Index;
 use super::manifest::Manifest;
-use super::{CodecSpec, Member, Names, Overrides, REPORT, VERDICTS};
+use super::{CodecSpec, INDEX, LOCK, Member, Names, Overrides, REPORT};
 use crate::backend::tensorrt::{Targets, plan};
-use crate::backend::{Backend, GraphSource, Runnable};
+use crate::backend::{Backend, GraphSource, Runnable, Runtime};
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-const LOCK: &str = ".lock";
-
 /// Keeps other runs out of an output folder for as long as the result lives.
-pub fn lock(folder: &Path) -> Result<std::fs::File> {
+pub fn lock(folder: &Path) -> Result<File> {
     files::lock(&folder.join(LOCK))
 }
 
-/// The same for a reader. A folder that cannot be locked is read-only, and so has no writer either.
-pub fn lock_to_read(folder: &Path) -> Option<std::fs::File> {
-    folder
-        .join(LOCK)
-        .exists()
-        .then(|| lock(folder).ok())
-        .flatten()
+/// Keeps only writers out. A folder with no lock has never had one.
+pub fn lock_to_read(folder: &Path) -> Option<File> {
+    let lock = File::open(folder.join(LOCK)).ok()?;
+    if lock.try_lock_shared().is_err() {
+        log::info!("waiting for a run that writes to {}", folder.display());
+        lock.lock_shared().ok()?;
+    }
+    Some(lock)
 }
 
 /// The output folder whose pipeline wrote a file, if one did. `file` has no links in it.
@@ -30,13 +31,13 @@ pub fn owner_of(file: &Path) -> Option<&Path> {
     // A copy may have lost its lock, which is a hidden file.
     let is_ours = |name: String| name == LOCK || name.starts_with("sm_");
     let is_output = |folder: &&Path| {
-        let mut entries = files::entries(folder).into_iter();
-        folder.join("onnx").is_dir() && entries.any(|entry| is_ours(files::name_of(&entry)))
+        let entries = || files::entries(folder).into_iter();
+        folder.join("onnx").is_dir() && entries().any(|entry| is_ours(files::name_of(&entry)))
     };
     let folder = file.ancestors().skip(1).take(3).find(is_output)?;
     let name = file.strip_prefix(folder).ok()?.to_str()?;
     let is_own = match name.split_once('/') {
-        None => [REPORT, VERDICTS].contains(&name),
+        None => [REPORT, INDEX, "verdicts.json"].contains(&name),
         Some((top, _)) => ["onnx", "reference"].contains(&top) || top.starts_with("sm_"),
     };
     // `build` may have put a plan of its own there.
@@ -60,115 +61,69 @@ pub struct Built {
     pub plans: Vec<Plan>,
 }
 
-pub struct Contents {
-    pub built: Vec<Built>,
-    /// Plans that the pipeline did not name, relative to the folder.
-    pub other_plans: Vec<String>,
-}
-
-/// Finds every plan by its own file or by its manifest. `expected` names more, which may be gone.
-pub fn scan(folder: &Path, expected: impl IntoIterator<Item = String>) -> Result<Contents> {
-    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
-    let mut names: BTreeSet<String> = expected.into_iter().collect();
-    find_plans(folder, "", &mut names);
-    let (mut groups, mut other_plans): (BTreeMap<Names, Vec<Plan>>, _) =
-        (BTreeMap::new(), Vec::new());
-    for name in names {
-        match Names::of_plan(&name) {
-            Some((names, member)) => {
-                let manifest = Manifest::load(&folder.join(&name)).ok();
-                groups.entry(names).or_default().push(Plan {
-                    name,
-                    member,
-                    manifest,
-                });
+impl Index {
+    /// Each form that has a plan. They share their codec's noclip decoder and encoder.
+    pub fn forms(&self) -> Vec<Built> {
+        let plans = self.files.iter().filter(|(path, _)| path.ends_with(".trt"));
+        let limited = plans
+            .clone()
+            .filter(|(_, file)| file.member == Member::Limited);
+        let mut all = BTreeSet::from_iter(limited.map(|(_, file)| &file.names));
+        for (_, file) in plans.clone() {
+            if !all.iter().any(|names| names.is_same_codec(&file.names)) {
+                all.insert(&file.names);
             }
-            None => other_plans.push(name),
         }
+        let built = |names: &Names| {
+            let own = plans
+                .clone()
+                .filter(|(_, file)| file.names == names.of_member(file.member));
+            let own = own.map(|(name, file)| Plan {
+                name: name.clone(),
+                member: file.member,
+                manifest: Manifest::load(&self.folder.join(name)).ok(),
+            });
+            Built {
+                folder: self.folder.clone(),
+                names: names.clone(),
+                plans: own.collect(),
+            }
+        };
+        all.into_iter().map(built).collect()
     }
-    ensure!(
-        !groups.is_empty(),
-        "{} is not the output folder of a finished run: it has no plan",
-        folder.display()
-    );
-    let built = with_shared_plans(groups)
-        .into_iter()
-        .map(|(names, plans)| Built {
-            folder: folder.into(),
-            names,
-            plans,
-        })
-        .collect();
-    Ok(Contents { built, other_plans })
-}
 
-/// Gives every form its codec's noclip and encoder plans, which are filed under the usual form.
-fn with_shared_plans(groups: BTreeMap<Names, Vec<Plan>>) -> BTreeMap<Names, Vec<Plan>> {
-    let is_shared = |plan: &Plan| plan.member != Member::Limited;
-    let mut all = groups.clone();
-    for (owner, plans) in &groups {
-        let mut is_lent = false;
-        for (_, others) in all
-            .iter_mut()
-            .filter(|(names, _)| *names != owner && names.is_same_codec(owner))
-        {
-            others.extend(plans.iter().filter(|plan| is_shared(plan)).cloned());
-            is_lent = true;
-        }
-        if is_lent && plans.iter().all(is_shared) {
-            all.remove(owner);
-        }
+    /// The same, but there is at least one.
+    pub fn finished_forms(&self) -> Result<Vec<Built>> {
+        let (forms, folder) = (self.forms(), self.folder.display());
+        ensure!(self.folder.is_dir(), "{folder} is not a folder");
+        ensure!(
+            !forms.is_empty(),
+            "{folder} is not the output folder of a finished run: it has no plan"
+        );
+        Ok(forms)
     }
-    all
-}
 
-fn find_plans(folder: &Path, prefix: &str, found: &mut BTreeSet<String>) {
-    // Linked folders are followed, so the depth is bounded.
-    const MOST_DEPTH: usize = 4;
-    for path in files::entries(folder) {
-        let name = format!("{prefix}{}", files::name_of(&path));
-        let plan = name.strip_suffix(".json").unwrap_or(&name);
-        // A folder with a lock of its own is another run's output.
-        if path.is_dir() && !path.join(LOCK).exists() && prefix.matches('/').count() < MOST_DEPTH {
-            find_plans(&path, &format!("{name}/"), found);
-        } else if plan.ends_with(".trt") {
-            found.insert(plan.into());
+    /// The one codec that has all of `members` and agrees with what is given, in the most usual of
+    /// its forms.
+    pub fn choose(&self, members: &[Member], is_wanted: impl Fn(&Names) -> bool) -> Result<Built> {
+        let list = |all: &[Built]| {
+            Vec::from_iter(all.iter().map(|built| built.names.to_string())).join(", ")
+        };
+        let fits = |built: &Built| {
+            is_wanted(&built.names) && members.iter().all(|&member| built.has(member))
+        };
+        let (mut fitting, others): (Vec<Built>, Vec<Built>) =
+            self.finished_forms()?.into_iter().partition(fits);
+        fitting.dedup_by(|later, first| later.names.is_same_codec(&first.names));
+        let (folder, half) = (self.folder.display(), members[0].kind().prefix());
+        match fitting.len() {
+            0 => bail!("{folder} has no such {half}oder; it has {}", list(&others)),
+            1 => Ok(fitting.remove(0)),
+            _ => bail!(
+                "{folder} holds {}; choose one by its variant and precision",
+                list(&fitting)
+            ),
         }
-    }
-}
-
-/// The one codec in a folder that has all of `members` and agrees with what is given, in the most
-/// usual of its forms.
-pub fn choose(
-    folder: &Path,
-    members: &[Member],
-    is_wanted: impl Fn(&Names) -> bool,
-) -> Result<Built> {
-    let list = |all: &[Built]| {
-        all.iter()
-            .map(|built| built.names.to_string())
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    let has_members = |built: &Built| members.iter().all(|&member| built.has(member));
-    let (mut fitting, others): (Vec<Built>, Vec<Built>) = scan(folder, [])?
-        .built
-        .into_iter()
-        .partition(|built| is_wanted(&built.names) && has_members(built));
-    fitting.dedup_by(|later, first| later.names.is_same_codec(&first.names));
-    match fitting.len() {
-        0 => bail!(
-            "{} has no such {}oder; it has {}",
-            folder.display(),
-            members[0].kind().prefix(),
-            list(&others)
-        ),
-        1 => Ok(fitting.remove(0)),
-        _ => bail!(
-            "{} holds {}; choose one by its variant and precision",
-            folder.display(),
-            list(&fitting)
-        ),
     }
 }
 
@@ -194,10 +149,17 @@ impl Built {
     /// The plan of a member that a back end runs, or failing that any. Of those, one that was built
     /// from the folder's graph comes first.
     pub fn plan_for(&self, member: Member, backend: &dyn Backend) -> Option<&Plan> {
-        let runs = |plan: &Plan| {
-            plan.targets()
-                .is_some_and(|targets| backend.check_runs(targets).is_ok())
-        };
+        self.best_plan(member, |targets| backend.check_runs(targets).is_ok())
+    }
+
+    /// What runs a member, with the TensorRT that built its plan.
+    pub fn backend(&self, member: Member, runtime: &Runtime) -> Result<Box<dyn Backend>> {
+        let plan = self.best_plan(member, |targets| runtime.is_among(targets));
+        runtime.backend_for(plan.map(|plan| self.folder.join(&plan.name)).as_deref())
+    }
+
+    fn best_plan(&self, member: Member, can_run: impl Fn(&Targets) -> bool) -> Option<&Plan> {
+        let runs = |plan: &Plan| plan.targets().is_some_and(&can_run);
         let graph = Manifest::load(&self.graph(member)).ok();
         let graph = graph.as_ref().map(|graph| &*graph.file.sha256);
         self.plans
@@ -232,7 +194,14 @@ impl Built {
             streaming: given.streaming.or(Some(names.form.streaming)),
             ..given.clone()
         };
-        CodecSpec::resolve(manifest.recipe.clone(), Some(&manifest), &own)
+        // The encoder may have been built by another run, which found its context.
+        let mut recipe = manifest.recipe.clone();
+        let of_encoder = self.manifest(Member::Encoder).and_then(|it| it.recipe);
+        if let Some((recipe, of_encoder)) = recipe.as_mut().zip(of_encoder) {
+            recipe.codec.encoder_context = of_encoder.codec.encoder_context;
+            recipe.codec.encoder_overlap = of_encoder.codec.encoder_overlap;
+        }
+        CodecSpec::resolve(recipe, Some(&manifest), &own)
     }
 
     /// The models that it was made from, with their side files.
@@ -240,16 +209,6 @@ impl Built {
         let manifests = Member::BUILT.map(|member| self.manifest(member));
         let sources = manifests.into_iter().flatten().flat_map(|it| it.sources);
         sources.map(|source| source.path.into()).collect()
-    }
-
-    /// Each graph's and plan's name, with the hash in its manifest.
-    pub fn files(&self) -> impl Iterator<Item = (String, String)> {
-        let graphs = Member::BUILT.map(|member| self.names.graph(member));
-        let plans = self.plans.iter().map(|plan| plan.name.clone());
-        graphs.into_iter().chain(plans).filter_map(|name| {
-            let manifest = Manifest::load(&self.folder.join(&name)).ok()?;
-            Some((name, manifest.file.sha256))
-        })
     }
 
     /// The name and the manifest of what runs a member. One that has changed is refused.

@@ -32,7 +32,6 @@ pub fn save(plan: &Path, stamp: &Stamp, profiles: Vec<ProfileKernels>) -> Result
 }
 
 /// The kernels of each profile, or why there are none. `manifest` is the plan's.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `inspect`"))]
 pub fn load(plan: &Path, manifest: &Manifest) -> Result<Vec<ProfileKernels>> {
     let (path, remedy) = (
         path_for(plan),

@@ -4,7 +4,7 @@
 //! leaves a pair that disagrees, and is rebuilt.
 
 use super::recipe::Recipe;
-use super::{Codec, Member, earlier};
+use super::{Codec, Member, Reading, earlier};
 use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
 use crate::backend::profile::{Profile, Shapes};
@@ -12,9 +12,10 @@ use crate::backend::tensorrt::{BuildOptions, Targets, Version};
 use crate::files::{self, Stamp};
 use crate::inspect::spec::ModelSpec;
 use crate::limiter::{Ceiling, LimiterParams};
-use crate::onnx::Graph;
+use crate::onnx::{Dim, Graph};
 use crate::passes::precision::shares::Shares;
 use crate::passes::record::Record;
+use crate::passes::step::{self, Steps};
 use crate::passes::tuning::{self, Tuning};
 use crate::remedy::Remedy;
 use anyhow::{Context, Result, bail};
@@ -54,9 +55,18 @@ pub struct Manifest {
     /// Present for the decoders of `--precision auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto: Option<Widening>,
+    /// For a pipeline's graphs and plans: what their source shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reading: Option<Reading>,
+    /// For a pipeline's limited decoder or encoder: whether it was made with a step graph.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_steps: bool,
+    /// Present for a step graph.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Steps>,
     /// Present for a plan.
     #[serde(flatten)]
-    pub engine: Option<Engine>,
+    pub engine: Option<PlanRecord>,
 }
 
 /// What the run asked of a pair of decoders, which `verify` asks again.
@@ -95,7 +105,7 @@ impl std::fmt::Display for Fallback {
             });
         write!(
             out,
-            "the default tuning, fast, gave {error} against a bound of {} dB, so the exact tuning is used",
+            "the default tuning gave {error} against a bound of {} dB, so the exact tuning is used",
             self.bound_db
         )
     }
@@ -130,7 +140,7 @@ pub struct Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Engine {
+pub struct PlanRecord {
     /// The graph that the builder read, relative to the plan's folder.
     pub graph: Source,
     pub tensorrt: Version,
@@ -185,7 +195,7 @@ impl Source {
     }
 }
 
-impl Engine {
+impl PlanRecord {
     /// The profiles that limit its shapes.
     pub fn shapes(&self) -> Vec<Profile> {
         let shapes = self.profiles.iter().map(|profile| profile.shapes.clone());
@@ -202,6 +212,20 @@ impl Engine {
     }
 }
 
+/// Of one stream's step. The profile's least shapes are those of one period.
+fn step_shapes(profile: &Profile, spec: &ModelSpec, steps: &Steps, latents: u64) -> Shapes {
+    let mut shapes = profile.min.clone();
+    for input in &spec.inputs {
+        let sizes = shapes.0.get_mut(&input.name).into_iter().flatten();
+        for (size, dim) in sizes.zip(input.declared.iter().flatten()) {
+            if matches!(dim, Dim::Open(name) if name.ends_with(step::LENGTH)) {
+                *size = *size * latents / steps.period.max(1) as u64;
+            }
+        }
+    }
+    shapes
+}
+
 impl Manifest {
     /// What a graph says of itself.
     pub fn unsaved(graph: &Graph) -> Self {
@@ -210,6 +234,7 @@ impl Manifest {
             graft: Record::find(graph),
             tuning: tuning::found_in(graph),
             weights: Shares::of(graph),
+            steps: Steps::find(graph),
             ..Self::default()
         }
     }
@@ -221,10 +246,12 @@ impl Manifest {
     }
 
     /// For a plan: its one input of open length, at so many latents. An open batch is the least.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `inspect`"))]
     pub fn shapes_for(&self, latents: u64) -> Result<Shapes> {
         let first = self.engine.as_ref().and_then(|it| it.profiles.first());
         let BuiltProfile { shapes, spec, .. } = first.context("its manifest has no profile")?;
+        if let Some(steps) = &self.steps {
+            return Ok(step_shapes(shapes, spec, steps, latents));
+        }
         let mut open = Vec::new();
         for input in &spec.inputs {
             let dims = input.declared.as_deref().unwrap_or_default();
@@ -266,10 +293,8 @@ impl Manifest {
         Ok(manifest.migrated(file))
     }
 
-    /// The first release did not record what a pipeline's decoder is held to. Its folder's report
-    /// has what its graft does not.
-    ///
-    /// Until contexts were measured, a recipe got overlaps of 16 and 8 that nobody had chosen.
+    /// A recipe with no context has the default overlaps of 16 and 8, which give way to what the
+    /// graph needs. A decoder with no `held_to` gets it from its graft and its folder's report.
     fn migrated(mut self, file: &Path) -> Self {
         if let Some(Recipe { codec, .. }) = &mut self.recipe
             && codec.decoder_context.or(codec.encoder_context).is_none()

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 pub const USUAL_FOLDER: &str = "engines/out";
 pub const REPORT: &str = "report.json";
-pub const VERDICTS: &str = "verdicts.json";
+pub const INDEX: &str = "index.json";
+pub const LOCK: &str = ".lock";
 pub const TIMING_CACHE: &str = "timing.cache";
 /// The subfolder for WAV excerpts of failed checks.
 pub const FAILURES: &str = "failures";
+/// The subfolder for copies of the user's inputs that have failed.
+pub const FAILED_INPUTS: &str = "failed-inputs";
 
 /// One half of a codec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,26 +41,56 @@ pub enum Member {
     Float32,
     /// The same for the encoder.
     Encoder32,
+    /// The step graph of the limited decoder.
+    Steps,
+    /// That of an encoder which cannot be windowed.
+    EncoderSteps,
 }
 
 impl Member {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Limited,
         Self::Noclip,
         Self::Encoder,
         Self::Exact,
         Self::Float32,
         Self::Encoder32,
+        Self::Steps,
+        Self::EncoderSteps,
     ];
     /// Those that become engines.
-    pub const BUILT: [Self; 3] = [Self::Limited, Self::Noclip, Self::Encoder];
+    pub const BUILT: [Self; 5] = [
+        Self::Limited,
+        Self::Noclip,
+        Self::Encoder,
+        Self::Steps,
+        Self::EncoderSteps,
+    ];
 
     pub fn kind(self) -> Kind {
-        if matches!(self, Self::Encoder | Self::Encoder32) {
+        if matches!(self, Self::Encoder | Self::Encoder32 | Self::EncoderSteps) {
             Kind::Enc
         } else {
             Kind::Dec
         }
+    }
+
+    /// Its step graph, if such a member can have one.
+    pub fn stepped(self) -> Option<Self> {
+        match self {
+            Self::Limited => Some(Self::Steps),
+            Self::Encoder => Some(Self::EncoderSteps),
+            _ => None,
+        }
+    }
+
+    pub fn is_steps(self) -> bool {
+        matches!(self, Self::Steps | Self::EncoderSteps)
+    }
+
+    /// Such a member has a file for each form.
+    pub fn is_limited(self) -> bool {
+        matches!(self, Self::Limited | Self::Steps)
     }
 
     pub fn is_reference(self) -> bool {
@@ -67,7 +100,7 @@ impl Member {
 
 /// What a caller must know to run a limited decoder. Each form has files of its own, and they share
 /// a noclip decoder and an encoder.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Form {
     pub streaming: bool,
     pub format: SampleFormat,
@@ -91,10 +124,11 @@ impl Form {
 }
 
 /// Paths are relative to the output folder.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Names {
     pub variant: String,
     pub precision: Precision,
+    #[serde(flatten)]
     pub form: Form,
 }
 
@@ -102,6 +136,8 @@ impl Names {
     fn stem(&self, member: Member, marker: &str) -> String {
         let mode = match member {
             Member::Limited => &format!("_limiter{}", self.form.suffix('_')),
+            Member::Steps => &format!("_steps{}", self.form.suffix('_')),
+            Member::EncoderSteps => "_steps",
             Member::Noclip => "_noclip",
             Member::Encoder => "",
             Member::Exact => "_exact",
@@ -130,6 +166,19 @@ impl Names {
     /// As the Stable Audio 3 runtime names it, under the targets' folder.
     pub fn plan(&self, member: Member, folder: &str) -> String {
         format!("{folder}/{}.trt", self.stem(member, "_chunkable"))
+    }
+
+    /// Those that a member is filed under.
+    pub fn of_member(&self, member: Member) -> Self {
+        let form = if member.is_limited() {
+            self.form
+        } else {
+            Form::default()
+        };
+        Self {
+            form,
+            ..self.clone()
+        }
     }
 
     pub fn is_same_codec(&self, other: &Self) -> bool {

@@ -1,9 +1,11 @@
 //! Every file that a command writes for its user is claimed here first, before any work.
 
-use super::{REPORT, TIMING_CACHE, VERDICTS, folder};
+use super::{INDEX, REPORT, TIMING_CACHE, folder};
+use crate::audio::other_formats;
 use crate::files;
 use crate::remedy::Remedy;
 use anyhow::{Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -28,7 +30,6 @@ impl FileKind {
         extensions: &["npy"],
         starts: &[b"\x93NUMPY"],
     };
-    #[cfg(feature = "listen")]
     pub const PAGE: Self = Self {
         name: "a page",
         extensions: &["html", "htm"],
@@ -67,6 +68,26 @@ impl FileKind {
         own.any(|own| extension.eq_ignore_ascii_case(own))
     }
 
+    /// Refuses the name of a form that a user may hope for, but that is never written.
+    pub fn check_name(self, path: &Path) -> Result<()> {
+        let extension = path.extension().unwrap_or_default();
+        let is_other_array = ["npz", "safetensors", "wav"]
+            .iter()
+            .any(|it| extension.eq_ignore_ascii_case(it));
+        let advice = match self {
+            _ if self == Self::WAV => other_formats::advice_for_output(path),
+            _ => (self == Self::NPY && is_other_array).then(|| "name it .npy".into()),
+        };
+        match advice {
+            Some(advice) => bail!(
+                "the output is always {}, so it cannot be named .{}; {advice}",
+                self.name,
+                extension.display()
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// Whether a regular file's content is of this kind.
     pub fn fills(self, path: &Path) -> bool {
         let mut start = Vec::new();
@@ -85,7 +106,8 @@ pub struct Outputs {
     /// Whether a file of another kind may be replaced.
     pub force: bool,
     read: Vec<PathBuf>,
-    claimed: Vec<PathBuf>,
+    /// Each by where it leads, so that a batch of any size resolves each of its paths once.
+    claimed: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// A path that may be written.
@@ -113,7 +135,7 @@ impl Outputs {
         for input in inputs {
             let input = Some(input.as_ref()).filter(|&input| input != Path::new("-"));
             let input = input.unwrap_or(Path::new("/dev/stdin"));
-            let mut claimed = self.claimed.iter();
+            let mut claimed = self.claimed.values();
             claimed.try_for_each(|output| refuse_input(output, input))?;
             self.read.push(input.into());
         }
@@ -121,11 +143,12 @@ impl Outputs {
     }
 
     pub fn claim(&mut self, path: &Path, kind: FileKind) -> Result<Output> {
+        kind.check_name(path)?;
         let output = self.claim_in_own_folder(path)?;
         let is_held = path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
         let (real, shown) = (files::resolved(path), path.display());
-        // A folder of an earlier release does not have its verdicts yet.
-        if !(is_held || real.ends_with(VERDICTS)) || files::is_stdout(path) {
+        // A folder of an earlier release does not have its index yet.
+        if !(is_held || real.ends_with(INDEX)) || files::is_stdout(path) {
             return Ok(output);
         }
         // These two are the only files there that an option can name.
@@ -165,16 +188,15 @@ impl Outputs {
         files::refuse_folder(path)?;
         let mut read = self.read.iter();
         read.try_for_each(|input| refuse_input(path, input))?;
-        let is_same = |other: &PathBuf| {
-            files::is_stdout(path) && files::is_stdout(other)
-                || files::resolved(path) == files::resolved(other)
+        let place = match files::is_stdout(path) {
+            true => files::resolved(Path::new("/dev/stdout")),
+            false => files::resolved(path),
         };
         ensure!(
-            !self.claimed.iter().any(is_same),
+            self.claimed.insert(place, path.into()).is_none(),
             "two outputs cannot both go to {}",
             path.display()
         );
-        self.claimed.push(path.into());
         Ok(Output(path.into()))
     }
 }
@@ -186,4 +208,26 @@ fn refuse_input(output: &Path, input: &Path) -> Result<()> {
         output.display()
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Were earlier claims resolved again for each new one, a batch would take quadratic time.
+    #[test]
+    fn a_claim_is_resolved_once_and_kept_by_where_it_led() {
+        let folder = tempfile::tempdir().unwrap();
+        let [real, link] = ["real", "link"].map(|name| folder.path().join(name));
+        std::fs::create_dir(&real).unwrap();
+        std::os::unix::fs::symlink(&real, &link).unwrap();
+        let mut outputs = Outputs::default();
+        outputs.claim(&link.join("a.wav"), FileKind::WAV).unwrap();
+        std::fs::remove_file(&link).unwrap();
+        outputs.claim(&real.join("b.wav"), FileKind::WAV).unwrap();
+        let refusal = outputs
+            .claim(&real.join("a.wav"), FileKind::WAV)
+            .unwrap_err();
+        assert!(refusal.to_string().contains("two outputs"), "{refusal}");
+    }
 }

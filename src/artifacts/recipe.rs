@@ -6,6 +6,8 @@ use crate::backend::profile::{Profile, Shapes};
 use crate::inspect::contract::Contract;
 use crate::limiter::Ceiling;
 use crate::onnx::Graph;
+use crate::passes::adapt::istft::Istft;
+use crate::passes::adapt::state;
 use crate::passes::precision::Precision;
 use crate::passes::tuning::Tuning;
 use crate::{audio, files};
@@ -54,6 +56,9 @@ pub struct Recipe {
     /// By default, whether the decoder has state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub streaming: Option<bool>,
+    /// Whether the decoder gets a step graph. By default any does that can, except SAME's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stepped: Option<bool>,
     /// Removes dither, so that two decodes agree.
     #[serde(default)]
     pub deterministic: bool,
@@ -89,7 +94,15 @@ pub struct Part {
     /// For a decoder that is the end of a larger model: the tensors that become its inputs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub from: Vec<String>,
-    /// The most signals in one call of a decoder, in profiles that are given as lengths.
+    /// Each input of a decoder with the output that feeds it on the next call, where the graph
+    /// leaves a doubt.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub state: state::Pairs,
+    /// For a decoder that emits a spectrum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub istft: Option<Istft>,
+    /// The most signals in one call of a decoder, in those of its profiles that are given as lengths
+    /// and no longer than its windows need.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_batch: Option<u64>,
     /// For a decoder with several outputs.
@@ -133,6 +146,15 @@ impl Bounds {
     pub fn lengths(lengths: [usize; 3]) -> Self {
         let [min, opt, max] = lengths.map(|latents| Extent::Latents(latents as u32));
         Self { min, opt, max }
+    }
+}
+
+impl Extent {
+    fn latents(&self) -> Option<usize> {
+        match *self {
+            Self::Latents(latents) => Some(latents as usize),
+            Self::Shapes(_) => None,
+        }
     }
 }
 
@@ -366,18 +388,33 @@ impl Recipe {
                 Some(shapes) => Ok(shapes),
                 None => Shapes::at_length(graph, u64::from(latents) * steps),
             },
-            Extent::Shapes(ref text) => text.parse(),
+            Extent::Shapes(ref text) => text.parse().map(|mut shapes: Shapes| {
+                shapes
+                    .0
+                    .retain(|name, _| !part.contract.lengths.contains_key(name));
+                shapes
+            }),
         };
-        part.profiles
+        // Signals share only windows, and a batch of the longest call would need many times the scratch.
+        let longest = part
+            .profiles
             .iter()
-            .map(|bounds| {
-                Ok(Profile {
-                    min: shapes(&bounds.min, 1)?,
-                    opt: shapes(&bounds.opt, 1)?,
-                    max: shapes(&bounds.max, part.max_batch.unwrap_or(1))?,
-                })
+            .filter_map(|bounds| bounds.max.latents());
+        let for_windows = longest.filter(|&most| most >= self.codec().window).min();
+        let profile = |bounds: &Bounds| {
+            let is_longer = bounds
+                .max
+                .latents()
+                .zip(for_windows)
+                .is_some_and(|(own, most)| own > most);
+            let batch = part.max_batch.filter(|_| !is_longer).unwrap_or(1);
+            Ok(Profile {
+                min: shapes(&bounds.min, 1)?,
+                opt: shapes(&bounds.opt, 1)?,
+                max: shapes(&bounds.max, batch)?,
             })
-            .collect()
+        };
+        part.profiles.iter().map(profile).collect()
     }
 }
 

@@ -2,19 +2,22 @@
 
 use super::manifest::{Fallback, HeldTo, Manifest, Widening};
 use super::recipe::{MOST_BATCH, Recipe, USUAL_ERROR_BOUND_DB, check_error_bound};
-use super::{Codec, CodecKeys, Form, Kind, Names};
+use super::{Codec, CodecKeys, Context, Form, Kind, Names, Reading};
 use crate::audio::SampleFormat;
 use crate::audio::quantise::{OutputForm, Rounding};
 use crate::backend::profile::{Profile, Shapes, dynamic_inputs};
+use crate::inspect::contract::Contract;
+use crate::inspect::timing;
 use crate::limiter::{Ceiling, LimiterParams};
 use crate::onnx::{Graph, Model};
+use crate::passes::adapt::istft::Istft;
+use crate::passes::adapt::state;
 use crate::passes::graft;
 use crate::passes::precision::Precision;
 use crate::passes::tuning::Tuning;
+use crate::time::{Inputs, Noise};
 use anyhow::{Result, ensure};
-use std::ops::Deref;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 /// What the caller chooses. Each field that is not set leaves the recipe's or the manifest's.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,9 +34,12 @@ pub struct Overrides {
     pub rounding: Option<Rounding>,
     pub format: Option<SampleFormat>,
     pub streaming: Option<bool>,
+    pub stepped: Option<bool>,
     /// A graph in place of the reference limiter.
     pub limiter: Option<PathBuf>,
     pub from: Vec<String>,
+    pub state: state::Pairs,
+    pub istft: Option<Istft>,
     pub max_batch: Option<u64>,
     pub output: Option<String>,
     pub time_axis: Option<i64>,
@@ -44,14 +50,13 @@ pub struct Overrides {
     pub decoder_overlap: Option<usize>,
     pub encoder_overlap: Option<usize>,
     pub codebook_size: Option<u32>,
+    /// The latents of the past and of the future for approximate windows.
+    pub context: Option<[usize; 2]>,
+    pub seed: Option<u64>,
 }
 
-/// Read-only, and cheap to clone.
 #[derive(Clone)]
-pub struct CodecSpec(Arc<Settings>);
-
-#[derive(Clone)]
-pub struct Settings {
+pub struct CodecSpec {
     /// With the overrides of its rate and geometry. A blank one where none describes the codec.
     pub recipe: Recipe,
     pub has_recipe: bool,
@@ -73,14 +78,10 @@ pub struct Settings {
     pub limiter_file: Option<PathBuf>,
     /// The caller's, for the inputs of either half.
     pub given_profiles: Vec<Profile>,
-}
-
-impl Deref for CodecSpec {
-    type Target = Settings;
-
-    fn deref(&self) -> &Settings {
-        &self.0
-    }
+    /// For every signal's noise. None gives each signal its own.
+    pub seed: Option<u64>,
+    /// By kind.
+    readings: [Option<Reading>; 2],
 }
 
 impl CodecSpec {
@@ -103,12 +104,15 @@ impl CodecSpec {
         };
         recipe.sample_rate = given.sample_rate.unwrap_or(own_rate);
         recipe.deterministic = given.deterministic.unwrap_or(recipe.deterministic);
+        recipe.stepped = given.stepped.or(recipe.stepped);
         recipe.codec = given.geometry(recipe.codec);
         let (codec, decoder) = (recipe.codec(), &mut recipe.decoder);
         codec.check()?;
         decoder.output = given.output.clone().or(decoder.output.take());
         decoder.time_axis = given.time_axis.or(decoder.time_axis);
         decoder.max_batch = given.max_batch.or(decoder.max_batch);
+        decoder.state.extend(given.state.clone());
+        decoder.istft = given.istft.clone().or(decoder.istft.take());
         if !given.from.is_empty() {
             decoder.from.clone_from(&given.from);
         }
@@ -119,12 +123,7 @@ impl CodecSpec {
             "the largest batch must be from 1 to {MOST_BATCH}"
         );
 
-        let own = held.limiter.ceiling;
-        let stays_true_peak = own.is_true_peak() && given.ceiling.is_none();
-        let ceiling = Ceiling::new(
-            given.ceiling.unwrap_or(own.linear()),
-            given.true_peak.unwrap_or(stays_true_peak),
-        )?;
+        let ceiling = given.ceiling_over(held.limiter.ceiling)?;
         let form = Form {
             streaming: given.streaming.unwrap_or(held.limiter.streaming),
             format: given.format.unwrap_or(held.sample_format),
@@ -145,7 +144,7 @@ impl CodecSpec {
         let precision = given.precision.unwrap_or(recipe.precision);
         let tuning = given.tuning.or(recipe.tuning);
         let max_error_db = given.max_error_db.map(check_error_bound).transpose()?;
-        Ok(Self(Arc::new(Settings {
+        Ok(Self {
             has_recipe,
             names: Names {
                 variant: recipe.name.clone(),
@@ -162,49 +161,88 @@ impl CodecSpec {
             inputs: held.inputs,
             limiter_file: given.limiter.clone().or(held.limiter_file),
             given_profiles: given.profiles.clone(),
+            seed: given.seed,
+            readings: Default::default(),
             recipe,
-        })))
+        })
     }
 
-    /// The same codec in the exact tuning, because the default one has missed its bound.
-    pub fn fallen_back(&self, fallback: Fallback) -> Self {
-        Self(Arc::new(Settings {
+    /// The same codec in the exact tuning, with the reason if the default one has missed its bound.
+    pub fn untuned(&self, fallback: Option<Fallback>) -> Self {
+        Self {
             tuning: Tuning::Exact,
-            fallback: Some(fallback),
-            ..Settings::clone(self)
-        }))
+            fallback,
+            ..self.clone()
+        }
     }
 
     /// The same codec with what the precision auto has found.
     pub fn widened(&self, widening: Widening) -> Self {
-        Self(Arc::new(Settings {
+        Self {
             max_error_db: Some(widening.bound_db),
             widening: Some(widening),
-            ..Settings::clone(self)
-        }))
-    }
-}
-
-impl Overrides {
-    /// Refuses a value that no codec could have.
-    pub fn check(&self) -> Result<()> {
-        CodecSpec::resolve(None, None, self).map(drop)
-    }
-
-    fn geometry(&self, own: CodecKeys) -> CodecKeys {
-        CodecKeys {
-            channels: self.channels.or(own.channels),
-            samples_per_latent: self.samples_per_latent.or(own.samples_per_latent),
-            window: self.window.or(own.window),
-            decoder_overlap: self.decoder_overlap.or(own.decoder_overlap),
-            encoder_overlap: self.encoder_overlap.or(own.encoder_overlap),
-            codebook_size: self.codebook_size.or(own.codebook_size),
-            ..own
+            ..self.clone()
         }
     }
-}
 
-impl Settings {
+    /// What the graph of the decoder or the encoder shows, once that is known.
+    pub fn reading(&self, kind: Kind) -> Option<&Reading> {
+        self.readings[kind as usize].as_ref()
+    }
+
+    pub fn accept(&mut self, kind: Kind, reading: Reading) {
+        self.codec.bear_out(kind, &reading);
+        self.readings[kind as usize] = Some(reading);
+    }
+
+    pub fn read_from(&self, kind: Kind, model: &Model, noise: Noise) -> Result<Reading> {
+        let output = match (kind, model.graph.output.first()) {
+            (Kind::Enc, Some(latents)) => latents.name().into(),
+            _ => timing::signal_out(&model.graph, self.tail.output.as_deref())?,
+        };
+        Ok(Reading::of(
+            model,
+            &self.time_inputs(kind, &model.graph),
+            &output,
+            noise,
+        ))
+    }
+
+    pub fn time_inputs(&self, kind: Kind, graph: &Graph) -> Inputs {
+        let (blank, steps) = (Contract::default(), self.recipe.steps_per_latent(kind));
+        let contract = self.recipe.part(kind).map_or(&blank, |part| &part.contract);
+        Inputs {
+            step: if kind == Kind::Dec {
+                self.codec.length_step
+            } else {
+                1
+            },
+            ..timing::inputs(graph, contract, steps)
+        }
+    }
+
+    /// Whether a half gets a step graph, if it can. An encoder needs one only in place of windows.
+    pub fn wants_steps(&self, kind: Kind) -> bool {
+        let (recipe, codec) = (&self.recipe, &self.codec);
+        match kind {
+            Kind::Enc => {
+                recipe.stepped != Some(false)
+                    && codec.windowed
+                    && codec.encoder_context == Some(Context::Unbounded)
+            }
+            Kind::Dec => {
+                let comes_whole = recipe.is_stable_audio() || recipe.source.demo || !codec.windowed;
+                recipe.stepped.unwrap_or(!comes_whole && !codec.approximate)
+            }
+        }
+    }
+
+    /// The signals that one call is built to take.
+    pub fn most_batch(&self, kind: Kind) -> u64 {
+        let part = self.recipe.part(kind).ok();
+        part.and_then(|part| part.max_batch).unwrap_or(1)
+    }
+
     pub fn params(&self) -> LimiterParams {
         self.tail.params
     }
@@ -252,6 +290,34 @@ impl Settings {
         match given.is_empty() {
             true => self.recipe.profiles(kind, self.recipe.part(kind)?, graph),
             false => Ok(given),
+        }
+    }
+}
+
+impl Overrides {
+    /// Refuses a value that no codec could have.
+    pub fn check(&self) -> Result<()> {
+        CodecSpec::resolve(None, None, self).map(drop)
+    }
+
+    /// A ceiling that is given is on the samples, unless true peaks are asked for too.
+    pub fn ceiling_over(&self, own: Ceiling) -> Result<Ceiling> {
+        let stays_true_peak = own.is_true_peak() && self.ceiling.is_none();
+        Ceiling::new(
+            self.ceiling.unwrap_or(own.linear()),
+            self.true_peak.unwrap_or(stays_true_peak),
+        )
+    }
+
+    fn geometry(&self, own: CodecKeys) -> CodecKeys {
+        CodecKeys {
+            channels: self.channels.or(own.channels),
+            samples_per_latent: self.samples_per_latent.or(own.samples_per_latent),
+            window: self.window.or(own.window),
+            decoder_overlap: self.decoder_overlap.or(own.decoder_overlap),
+            encoder_overlap: self.encoder_overlap.or(own.encoder_overlap),
+            codebook_size: self.codebook_size.or(own.codebook_size),
+            ..own
         }
     }
 }

@@ -41,7 +41,7 @@ pub fn spool_for_codec(
         });
     }
     let mut resampler = (given.rate != wanted.rate)
-        .then(|| Stream::new(given.rate, wanted))
+        .then(|| AlignedResampler::new(given.rate, wanted))
         .transpose()?;
     if resampler.is_some() {
         notes.push(format!(
@@ -76,7 +76,7 @@ pub fn spool_for_codec(
 }
 
 /// A resampler that drops its start-up delay and stops at the input's duration.
-struct Stream {
+struct AlignedResampler {
     resampler: Fft<f32>,
     channels: usize,
     ratio: f64,
@@ -86,7 +86,7 @@ struct Stream {
     delay_left: usize,
 }
 
-impl Stream {
+impl AlignedResampler {
     fn new(rate: u32, wanted: Format) -> Result<Self> {
         let (from, to) = (rate as usize, wanted.rate as usize);
         // An even number of whole periods per chunk makes the delay a whole number of frames.

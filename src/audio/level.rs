@@ -16,7 +16,15 @@ pub fn finite(value: f64) -> Option<f64> {
 }
 
 pub fn decibels(value: Option<f64>) -> String {
-    value.map_or("none".into(), |value| format!("{value:.2} dB"))
+    value.map_or("none".into(), |value| {
+        format!("{:.2} dB", rounded(value, 2))
+    })
+}
+
+/// For printing: a small negative value becomes zero, with no sign.
+pub fn rounded(value: f64, decimals: i32) -> f64 {
+    let is_zero = value.abs() * 10f64.powi(decimals) <= 0.5;
+    if is_zero { 0.0 } else { value }
 }
 
 pub fn first_non_finite(samples: &[f32]) -> Option<usize> {

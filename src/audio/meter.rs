@@ -45,7 +45,9 @@ impl Levels {
     #[cfg(feature = "listen")]
     pub fn row(&self, name: &str) -> [String; 4] {
         let figure = |value: Option<f64>, unit: &str| {
-            value.map_or("-".into(), |value| format!("{value:.2} {unit}"))
+            value.map_or("-".into(), |value| {
+                format!("{:.2} {unit}", super::rounded(value, 2))
+            })
         };
         [
             name.into(),

@@ -9,6 +9,7 @@ mod layout;
 mod level;
 pub mod meter;
 mod noise;
+pub mod other_formats;
 pub mod quantise;
 mod read;
 pub mod spectrum;
@@ -24,5 +25,5 @@ pub use read::Reader;
 pub use write::WavWriter;
 
 pub use format::{Format, SampleFormat, check_rate};
-pub use level::{decibels, finite, first_non_finite, from_decibels, power_to_decibels};
+pub use level::{decibels, finite, first_non_finite, from_decibels, power_to_decibels, rounded};
 pub use noise::gaussian;

@@ -8,9 +8,9 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-enum Decoder {
-    Wav(wav::Decoder),
-    Compressed(Box<compressed::Decoder>),
+enum FormatReader {
+    Wav(wav::WavReader),
+    Compressed(Box<compressed::CompressedReader>),
 }
 
 const STANDARD_INPUT: &str = "standard input";
@@ -23,7 +23,7 @@ pub struct Reader {
     pub expected_frames: Option<u64>,
     /// What was wrong with the file and has been recovered from. Complete once it is read.
     pub warnings: Vec<String>,
-    decoder: Decoder,
+    decoder: FormatReader,
     piece: Vec<f32>,
     frames_read: u64,
 }
@@ -54,11 +54,17 @@ impl Reader {
             }
             None => error,
         };
-        let detected = detect(input).map_err(with_remedy);
+        let detected = detect(input);
+        // Raw samples can pass for the start of an MP3, but never for a WAV.
+        let is_wav = matches!(detected, Ok((FormatReader::Wav(_), _)));
+        let detected = match super::unsupported::headerless(name).filter(|_| !is_wav) {
+            Some(advice) => Err(anyhow!(advice)),
+            None => detected.map_err(with_remedy),
+        };
         let (decoder, format) = detected.with_context(|| format!("cannot read {name}"))?;
         let expected_frames = match &decoder {
-            Decoder::Wav(decoder) => decoder.expected_frames(),
-            Decoder::Compressed(decoder) => decoder.declared_frames,
+            FormatReader::Wav(decoder) => decoder.expected_frames(),
+            FormatReader::Compressed(decoder) => decoder.declared_frames,
         };
         format
             .check_length(expected_frames.unwrap_or(0))
@@ -87,8 +93,10 @@ impl Reader {
 
     fn fill(&mut self) -> Result<()> {
         match &mut self.decoder {
-            Decoder::Wav(decoder) => decoder.read(&mut self.piece, &mut self.warnings)?,
-            Decoder::Compressed(decoder) => decoder.read(&mut self.piece, &mut self.warnings)?,
+            FormatReader::Wav(decoder) => decoder.read(&mut self.piece, &mut self.warnings)?,
+            FormatReader::Compressed(decoder) => {
+                decoder.read(&mut self.piece, &mut self.warnings)?
+            }
         }
         let Format { rate, channels, .. } = self.format;
         if let Some(at) = super::first_non_finite(&self.piece) {
@@ -106,7 +114,7 @@ impl Reader {
     }
 }
 
-fn detect(mut input: Input) -> Result<(Decoder, Format)> {
+fn detect(mut input: Input) -> Result<(FormatReader, Format)> {
     let mut follows_a_tag = false;
     while let Some(length) = tags::leading(input.peek(tags::HEADER_BYTES)?) {
         follows_a_tag = true;
@@ -115,9 +123,9 @@ fn detect(mut input: Input) -> Result<(Decoder, Format)> {
     let start = input.peek(wav::SIGNATURE_BYTES)?;
     ensure!(!start.is_empty(), "it is empty");
     if wav::is_uncompressed(start) {
-        wav::Decoder::open(input).map(|(decoder, format)| (Decoder::Wav(decoder), format))
+        wav::WavReader::open(input).map(|(decoder, format)| (FormatReader::Wav(decoder), format))
     } else {
-        let (decoder, format) = compressed::Decoder::open(input, follows_a_tag)?;
-        Ok((Decoder::Compressed(Box::new(decoder)), format))
+        let (decoder, format) = compressed::CompressedReader::open(input, follows_a_tag)?;
+        Ok((FormatReader::Compressed(Box::new(decoder)), format))
     }
 }

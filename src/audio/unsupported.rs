@@ -1,5 +1,9 @@
 //! Audio that is not read here: its name, and the command that converts it.
 
+use super::other_formats;
+
+const TO_WAV: &str = "-c:a pcm_f32le converted.wav";
+
 /// What a file is, in words.
 #[derive(Debug, thiserror::Error)]
 #[error("it is {0}, which is not supported")]
@@ -38,9 +42,23 @@ impl Unsupported {
 
     /// `input` is the file as ffmpeg should be given it.
     pub fn with_remedy(&self, input: &str) -> String {
-        // It takes whatever stands before a colon for a protocol.
-        let input = format!("{}{input}", if input.contains(':') { "file:" } else { "" });
-        let input = shlex::try_quote(&input).unwrap_or_default();
-        format!("{self}; convert it with: ffmpeg -i {input} -c:a pcm_f32le converted.wav")
+        let words = other_formats::for_ffmpeg(input);
+        format!("{self}; convert it with: ffmpeg -i {words} {TO_WAV}")
     }
+}
+
+/// For a file that cannot be read and is named for a format with no header.
+pub fn headerless(input: &str) -> Option<String> {
+    let format = other_formats::raw_format(input.as_ref())?;
+    let (rate, words) = (
+        if format.ends_with("law") {
+            8000
+        } else {
+            24_000
+        },
+        other_formats::for_ffmpeg(input),
+    );
+    Some(format!(
+        "it has no header that gives its rate and channels; put in your own, and convert it with: ffmpeg -f {format} -ar {rate} -ac 1 -i {words} {TO_WAV}"
+    ))
 }

@@ -215,7 +215,6 @@ fn container(mut file: &File) -> Result<Option<Container>> {
     })
 }
 
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `compare`"))]
 pub fn holds_arrays(path: &Path) -> Result<bool> {
     Ok(container(&files::open(path)?)?.is_some())
 }
@@ -372,7 +371,6 @@ fn safetensors_in(file: &Arc<File>) -> Result<BTreeMap<String, Stored>> {
 }
 
 /// Writes an `.npy` if the name says so, which takes one array, and otherwise an `.npz`.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `compare`"))]
 pub fn save(path: &Path, tensors: &Tensors) -> Result<()> {
     let out = AtomicFile::create(path)?;
     let mut writer = BufWriter::new(out.file());

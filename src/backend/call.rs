@@ -23,6 +23,12 @@ impl Shape {
         Self(shape)
     }
 
+    /// Of one stream's share, if a call has so many `rows`.
+    pub(super) fn of_a_row(&self, rows: usize) -> Self {
+        let size = |(axis, &size): (usize, &usize)| if axis == 0 { size / rows } else { size };
+        Self::collect(self.iter().enumerate().map(size))
+    }
+
     pub fn bytes(&self, data_type: DataType) -> usize {
         self.0.size() * data_type.size()
     }
@@ -56,13 +62,6 @@ impl Rows {
     }
 }
 
-/// What fills a call beyond the end of its signal.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Padding {
-    Silence,
-    LastStep,
-}
-
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     Tensor(&'a Tensor),
@@ -70,10 +69,13 @@ pub enum Source<'a> {
     Written(&'a dyn Fn(&mut [u8]) -> Result<()>),
     /// The same in every element.
     Every(f32),
-    /// The start of each row along the input's last axis.
-    Device(Rows, Padding),
-    /// What the stream's last call left in the call's `State`.
-    Kept,
+    /// The bits of the first elements of a 32-bit input, with zeros after them. It needs no memory on the host.
+    Integers(&'a [i32]),
+    /// The start of each row along the input's last axis. Zeros fill the rest.
+    Device(Rows),
+    /// What each stream's last call left in its `State`. Any other row of a batch is zeros, but for
+    /// these bits at its start.
+    Kept(i32),
 }
 
 #[derive(Clone)]
@@ -95,6 +97,8 @@ pub struct Call<'a> {
     pub profile: usize,
     /// One for each input of the model, in their order.
     pub feeds: &'a [Feed<'a>],
+    /// Beyond one, each part of the state has so many on its first axis, one for each stream.
+    pub rows: usize,
     /// How many outputs, from the first on, come to the host. With none, nothing is collected.
     pub downloads: usize,
     pub cancel: &'a Cancel,
@@ -128,9 +132,8 @@ impl<'a> View<'a> {
 pub struct State {
     /// By input. Empty before a stream's first call.
     pub(super) shapes: Vec<Option<Shape>>,
-    /// A call failed part way, so some of the state may be old and some new.
-    pub(super) is_spoiled: bool,
     pub(super) memory: Option<Box<dyn Any + Send>>,
+    pub(super) changes: u64,
 }
 
 impl State {
@@ -138,18 +141,14 @@ impl State {
         self.shapes.get(input)?.as_ref()
     }
 
-    pub fn is_spoiled(&self) -> bool {
-        self.is_spoiled
-    }
-
-    pub fn spoil(&mut self) {
-        self.is_spoiled = true;
+    /// How many calls have written to it.
+    pub fn changes(&self) -> u64 {
+        self.changes
     }
 
     /// Its memory is kept for the next stream.
     pub fn reset(&mut self) {
         self.shapes.clear();
-        self.is_spoiled = false;
     }
 
     pub(super) fn memory<T: Any>(&self) -> Option<&T> {

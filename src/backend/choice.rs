@@ -2,10 +2,11 @@
 
 use super::engines::Engines;
 use super::native::Native;
-use super::tensorrt::{Targets, TensorRt};
+use super::tensorrt::{Targets, TensorRt, plan};
 use super::{Backend, Cpu, driver};
 use crate::remedy::Remedy;
 use anyhow::Result;
+use std::path::Path;
 
 /// What runs the models.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +32,11 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn backend(&self) -> Result<Box<dyn Backend>> {
+        self.backend_for(None)
+    }
+
+    /// With the TensorRT that built `file`, if that is a plan.
+    pub fn backend_for(&self, file: Option<&Path>) -> Result<Box<dyn Backend>> {
         let cpu = Cpu::new(&self.native);
         let gpu = match (self.choice, driver::find(self.native.device)) {
             (BackendChoice::Cpu, _) => return Ok(Box::new(cpu)),
@@ -42,12 +48,18 @@ impl Runtime {
                 anyhow::bail!(Remedy::UseCpu.cures(format!("TensorRT needs a GPU: {reason}")))
             }
         };
-        let tensorrt = TensorRt::load(&self.native)?;
+        let tensorrt = TensorRt::load_for(&self.native, file.and_then(plan::origin_of))?;
         if let Err(reason) = tensorrt.release.check_serves(gpu.sm) {
             return self.fall_back(reason.context(gpu.name.clone()));
         }
         let engines = Engines::new(tensorrt, gpu, &self.native, !self.no_cuda_graph)?;
         Ok(Box::new(engines))
+    }
+
+    /// Whether plans for these targets are for the GPU that it would use.
+    pub fn is_among(&self, targets: &Targets) -> bool {
+        self.choice != BackendChoice::Cpu
+            && driver::find(self.native.device).is_ok_and(|gpu| targets.0.contains(&gpu.sm))
     }
 
     /// `backend` if it runs plans for all these targets, and otherwise the CPU where that is

@@ -9,7 +9,7 @@ use super::tensorrt::Targets;
 use super::{Tensor, stage};
 use crate::cancel::Cancel;
 use crate::files::ScratchDir;
-use crate::onnx::DataType;
+use crate::onnx::{DataType, Node};
 use crate::passes::cpu_form;
 use anyhow::{Context, Result, anyhow, bail};
 use ndarray::ArrayD;
@@ -25,6 +25,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+/// In bytes. ONNX Runtime keeps a call's memory for the next, which is too much after such a call.
+const LARGE_INPUT: usize = 1 << 24;
 
 pub struct Cpu {
     native: Native,
@@ -69,8 +72,16 @@ impl Backend for Cpu {
         let changes = cpu_form::apply(&mut graph)?;
         changes.iter().for_each(|change| self.notes.add(change));
         let path = source.file_holding(&graph, changes.is_empty(), &scratch)?;
+        // ONNX Runtime's threads add to one place at once, and lose some of the sums.
+        let races = |node: &Node| {
+            node.is("ScatterND") && node.text("reduction").is_some_and(|it| it != b"none")
+        };
+        let threads = match graph.all_nodes().any(races) {
+            true => 1,
+            false => std::thread::available_parallelism().map_or(1, usize::from),
+        };
         drop(graph);
-        Ok(Arc::new(Graph::open(&self.native, &path)?))
+        Ok(Arc::new(Graph::open(&self.native, &path, threads)?))
     }
 
     fn graph_backend(&self) -> Option<&dyn Backend> {
@@ -129,8 +140,7 @@ fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}", error.to_string().trim())
 }
 
-fn configure(builder: SessionBuilder) -> Result<SessionBuilder> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+fn configure(builder: SessionBuilder, threads: usize) -> Result<SessionBuilder> {
     let builder = builder.with_intra_threads(threads).map_err(plain)?;
     // The checks run between calls, and need the cores that idle workers would spin on.
     let builder = builder
@@ -143,9 +153,9 @@ fn configure(builder: SessionBuilder) -> Result<SessionBuilder> {
 }
 
 impl Graph {
-    fn open(native: &Native, graph: &Path) -> Result<Self> {
+    fn open(native: &Native, graph: &Path, threads: usize) -> Result<Self> {
         let builder = Session::builder(&environment(native)?).map_err(plain)?;
-        let mut builder = configure(builder)?;
+        let mut builder = configure(builder, threads)?;
         let session = stage::ONNX_RUNTIME_OPEN
             .run(|| builder.commit_from_file(graph))
             .map_err(plain)?;
@@ -220,7 +230,12 @@ impl Compute for Graph {
             });
             values.push((&input.name, value));
         }
-        let options = Arc::new(RunOptions::new().map_err(plain)?);
+        let mut options = RunOptions::new().map_err(plain)?;
+        if inputs.iter().any(|input| input.bytes().len() > LARGE_INPUT) {
+            let gives_back = options.set("memory.enable_memory_arena_shrinkage", "cpu:0");
+            gives_back.map_err(plain)?;
+        }
+        let options = Arc::new(options);
         let stopped = options.clone();
         let interrupt = Arc::new(move || drop(stopped.terminate()));
         let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
@@ -229,6 +244,8 @@ impl Compute for Graph {
         let results = cancel.during(interrupt, || stage::ONNX_RUNTIME_RUN.run(run))?;
         let results = results.map_err(plain).context("ONNX Runtime failed")?;
         let duration = started.elapsed();
+        let shapes = inputs.iter().map(|input| input.shape());
+        log::debug!("ran {:?} in {duration:.2?}", Vec::from_iter(shapes));
         let outputs = self.interface.outputs.iter();
         let outputs =
             outputs.map(|output| extract(&results[output.name.as_str()], output.data_type));

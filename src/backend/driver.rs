@@ -1,5 +1,6 @@
 //! The GPUs that CUDA shows.
 
+use super::lost;
 use super::stage::CUDA_START;
 use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::sys::CUdevice_attribute::{
@@ -66,7 +67,10 @@ fn probe() -> Result<Vec<Gpu>> {
 }
 
 /// While it lives, its GPU is the thread's current one. The caller's own is then put back.
-pub struct Current(PhantomData<*const ()>);
+pub struct Current {
+    callers_mode: sys::CUstreamCaptureMode,
+    _on_its_thread: PhantomData<*const ()>,
+}
 
 impl Gpu {
     /// CUDA and TensorRT both work in the thread's current context.
@@ -81,14 +85,35 @@ impl Gpu {
         };
         // SAFETY: the context is retained.
         unsafe { sys::cuCtxPushCurrent_v2(context as sys::CUcontext) }.result()?;
-        Ok(Current(PhantomData))
+        // In the usual mode, a wait or an allocation here would spoil another thread's capture.
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the driver swaps one value through the pointer. It fails only for an unknown mode.
+        let _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+        Ok(Current {
+            callers_mode: mode,
+            _on_its_thread: PhantomData,
+        })
+    }
+
+    /// `error`, or the loss of the GPU if that lies behind it. TensorRT does not pass CUDA's codes
+    /// on, so the driver is asked again.
+    pub fn diagnosed(&self, error: anyhow::Error) -> anyhow::Error {
+        let asked = self.enter().and_then(|_current| {
+            // SAFETY: null is the default stream.
+            unsafe { sys::cuStreamQuery(std::ptr::null_mut()) }.result()
+        });
+        asked.err().inspect(lost::note);
+        lost::instead_of(error)
     }
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
         // SAFETY: it cannot leave the thread that pushed the context.
-        let _ = unsafe { sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut()) };
+        unsafe {
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut self.callers_mode);
+            let _ = sys::cuCtxPopCurrent_v2(&mut std::ptr::null_mut());
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! The back end that runs TensorRT engines on a GPU.
 
 use super::driver::Gpu;
-use super::gpu::Engine;
+use super::gpu::LoadedPlan;
 use super::native::{self, Native};
 use super::profile::Profile;
 use super::runnable::{Backend, Notes, Runnable, Sizing};
 use super::tensorrt::{Targets, TensorRt, plan};
-use super::{Cpu, Loaded};
+use super::{Cpu, Loaded, lost};
 use crate::files::{self, AtomicFile, ScratchDir};
 use crate::passes::lower;
 use anyhow::{Context, Result, ensure};
@@ -48,7 +48,7 @@ impl Engines {
     fn load_plan(&self, path: &Path, kernel_cache: &Path) -> Result<Arc<dyn Loaded>> {
         let bytes = files::map(&files::open(path)?)?;
         let origin = plan::check(&bytes, self.tensorrt.version)?;
-        let engine = Engine::load(
+        let engine = LoadedPlan::load(
             self.tensorrt,
             self.gpu,
             &bytes,
@@ -121,10 +121,12 @@ impl Backend for Engines {
         if let Some(caveat) = self.tensorrt.release.caveat(&self.targets()) {
             self.notes.add(&caveat);
         }
-        match &model.plan {
-            Some(plan) => self.load_plan(plan, &files::with_suffix(plan, ".kernels")),
+        lost::check()?;
+        let loaded = match &model.plan {
+            Some(plan) => self.load_plan(plan, &plan::compiled_kernels(plan)),
             None => self.build_temporary(model, sizing),
-        }
+        };
+        loaded.map_err(|error| self.gpu.diagnosed(error))
     }
 
     fn graph_backend(&self) -> Option<&dyn Backend> {

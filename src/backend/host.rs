@@ -4,6 +4,7 @@ use super::Tensor;
 use super::call::{Call, Feed, Shape, Source, State, View};
 use super::runner::{Binding, Device, Interface, Loaded, Runner};
 use crate::cancel::Cancel;
+use crate::onnx::DataType;
 use anyhow::{Context, Result, bail};
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -47,13 +48,19 @@ struct HostRunner {
     last_duration: Duration,
 }
 
-fn kept(state: Option<&State>, input: usize) -> Result<&Tensor> {
-    let kept = state.and_then(|state| state.memory::<Kept>()?.get(input)?.as_ref());
-    kept.context("no such state is kept")
+fn kept(state: &State, input: usize) -> Option<&Tensor> {
+    state.shape(input)?;
+    state.memory::<Kept>()?.get(input)?.as_ref()
+}
+
+fn starting_with(first: &[i32], data_type: DataType, shape: &Shape) -> Result<Tensor> {
+    let mut bytes = bytemuck::cast_slice(first).to_vec();
+    bytes.resize(shape.bytes(data_type), 0);
+    Tensor::from_bytes(data_type, shape, &bytes)
 }
 
 impl HostRunner {
-    fn compute(&mut self, call: &Call, state: Option<&State>) -> Result<Vec<Tensor>> {
+    fn compute(&mut self, call: &Call, states: &[&mut State]) -> Result<Vec<Tensor>> {
         let interface = self.model.interface();
         interface.check(call)?;
         let mut inputs = Vec::new();
@@ -61,9 +68,19 @@ impl HostRunner {
         for (at, (&Binding { data_type, .. }, Feed { shape, source })) in feeds {
             inputs.push(match *source {
                 Source::Tensor(tensor) => Cow::Borrowed(tensor),
-                Source::Kept => Cow::Borrowed(kept(state, at)?),
+                Source::Kept(_) if call.rows == 1 => {
+                    let own = states.first().and_then(|state| kept(state, at));
+                    Cow::Borrowed(own.context("no such state is kept")?)
+                }
+                Source::Kept(first) => {
+                    let fresh = starting_with(&[first], data_type, &shape.of_a_row(call.rows))?;
+                    let row = |row: usize| states.get(row).and_then(|state| kept(state, at));
+                    let rows = (0..call.rows).map(|at| row(at).unwrap_or(&fresh));
+                    Cow::Owned(Tensor::joined(&Vec::from_iter(rows), 0)?)
+                }
                 Source::Every(value) => Cow::Owned(Tensor::filled(data_type, shape, value)?),
                 Source::Written(write) => Cow::Owned(Tensor::written(data_type, shape, write)?),
+                Source::Integers(first) => Cow::Owned(starting_with(first, data_type, shape)?),
                 Source::Device(..) => bail!("a graph on the CPU cannot read device memory"),
             });
         }
@@ -74,13 +91,18 @@ impl HostRunner {
 }
 
 impl Runner for HostRunner {
-    fn launch(&mut self, call: &Call, state: Option<&mut State>) -> Result<Shape> {
+    fn launch(&mut self, call: &Call, states: &mut [&mut State]) -> Result<Shape> {
         self.collected = None;
-        let outputs = self.compute(call, state.as_deref());
+        let outputs = self.compute(call, states);
         let mut outputs = outputs.inspect_err(|_| self.abandon())?;
-        if let Some(state) = state {
+        for (row, state) in states.iter_mut().enumerate() {
+            let own = |output: &Tensor| match call.rows {
+                1 => output.clone(),
+                _ => output.part(0, row..row + 1),
+            };
             let carried = self.model.interface().carried.iter();
-            let kept: Kept = carried.map(|&at| Some(outputs[at?].clone())).collect();
+            let kept: Kept = carried.map(|&at| Some(own(&outputs[at?]))).collect();
+            state.changes += 1;
             let shape = |value: &Option<Tensor>| Some(Shape::new(value.as_ref()?.shape()));
             state.shapes = kept.iter().map(shape).collect();
             state.memory = Some(Box::new(kept));
@@ -105,14 +127,14 @@ impl Runner for HostRunner {
     }
 
     fn output_shape(&mut self, call: &Call) -> Result<Shape> {
-        Ok(Shape::new(self.compute(call, None)?[0].shape()))
+        Ok(Shape::new(self.compute(call, &[])?[0].shape()))
     }
 
     fn fetch(&mut self, state: &State, input: usize) -> Result<Tensor> {
-        kept(Some(state), input).cloned()
+        kept(state, input).cloned().context("no such state is kept")
     }
 
-    fn last_duration(&self) -> Result<Duration> {
+    fn last_duration(&mut self) -> Result<Duration> {
         Ok(self.last_duration)
     }
 

@@ -8,6 +8,7 @@ pub mod driver;
 mod engines;
 mod gpu;
 pub mod host;
+pub mod lost;
 pub mod native;
 pub mod profile;
 mod runnable;

@@ -92,7 +92,6 @@ impl Shapes {
         Self(shapes.filter(|(_, sizes)| !sizes.is_empty()).collect())
     }
 
-    #[cfg(feature = "cli")]
     pub fn merged(parts: &[Self]) -> Self {
         Self(parts.iter().flat_map(|shapes| shapes.0.clone()).collect())
     }

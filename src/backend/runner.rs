@@ -34,9 +34,9 @@ pub trait Loaded: Send + Sync {
 
 /// One caller's queue of calls. A failure empties it.
 pub trait Runner: Send {
-    /// Starts a call, and returns the shape of its first output. With `state`, the call leaves its
-    /// own there. At most two calls wait to be collected.
-    fn launch(&mut self, call: &Call, state: Option<&mut State>) -> Result<Shape>;
+    /// Starts a call, and returns the shape of its first output. It leaves its first rows of
+    /// state in `states`. At most two calls wait to be collected.
+    fn launch(&mut self, call: &Call, states: &mut [&mut State]) -> Result<Shape>;
 
     /// Waits for the oldest call, and gives its first output.
     fn collect(&mut self) -> Result<View<'_>>;
@@ -54,8 +54,7 @@ pub trait Runner: Send {
     fn fetch(&mut self, state: &State, input: usize) -> Result<Tensor>;
 
     /// How long the last call computed, without copies to and from a device.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `bench` times"))]
-    fn last_duration(&self) -> Result<Duration>;
+    fn last_duration(&mut self) -> Result<Duration>;
 
     /// None for a runner that computes on the host, inside `launch`.
     fn device(&mut self) -> Option<&mut dyn Device>;
@@ -68,6 +67,7 @@ pub struct ForeignStream(pub usize);
 /// What only a runner on a GPU can do.
 pub trait Device {
     /// Makes later calls start after what is queued on `stream`, whose memory is at `addresses`.
+    /// If that stream is being captured, they are recorded in its graph.
     fn follow(&mut self, stream: ForeignStream, addresses: [u64; 2]) -> Result<()>;
 
     /// Makes later work on `stream` start after all that is queued here.
@@ -81,12 +81,14 @@ pub trait Device {
 
     fn clear(&mut self, address: u64, bytes: usize) -> Result<()>;
 
-    /// The memory that the last call's profile needs beside the weights.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `bench` times"))]
+    /// Keeps all that the last call's shape needs, with a CUDA graph, for as long as the runner
+    /// lives. No call may be queued.
+    fn pin_last_shape(&mut self) -> Result<()>;
+
+    /// The memory that the last call needs beside the weights.
     fn scratch_bytes(&self) -> Option<u64>;
 
     /// Repeats the last call, and gives each kernel's name and milliseconds.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only `bench` times"))]
     fn kernel_times(&mut self) -> Result<Vec<(String, f32)>>;
 }
 
@@ -123,7 +125,7 @@ impl Interface {
             let (shape, wanted) = (&feed.shape[..], input.data_type);
             let found = match (feed.source, self.carried[at]) {
                 (Source::Tensor(tensor), _) => tensor.data_type(),
-                (Source::Kept, Some(output)) => self.outputs[output].data_type,
+                (Source::Kept(_), Some(output)) => self.outputs[output].data_type,
                 _ => wanted,
             };
             ensure!(

@@ -231,6 +231,7 @@ impl Tensor {
             DataType::F64 => Self::F64(values.clone()),
             DataType::I32 => Self::I32(values.mapv(|value| value as i32)),
             DataType::I64 => Self::I64(values.mapv(|value| value as i64)),
+            DataType::BOOL => Self::Bool(values.mapv(|value| value != 0.0)),
             _ => bail!("expected {to}, found {from}"),
         };
         ensure!(

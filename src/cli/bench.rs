@@ -1,54 +1,35 @@
 //! `engine-build bench`.
 
 use super::console::{self, or_dash, size, table, table_under};
-use super::options::Running;
-use crate::artifacts::{MOST_LATENTS, USUAL_FOLDER};
-use crate::backend::native::Native;
-use crate::measure::bench::{Request, Timing, Timings};
+use super::flags::Flags;
+use crate::Bench;
+use crate::artifacts::USUAL_FOLDER;
+use crate::measure::bench::{Timing, Timings};
+use crate::measure::streams::StreamTiming;
 use anyhow::Result;
-use clap::{Args, value_parser};
+use clap::Args;
 use std::path::PathBuf;
 
 const MOST_KERNELS: usize = 10;
 
 #[derive(Args)]
-#[group(id = "bench")]
 pub struct Arguments {
     /// An encoder or decoder, as a graph or a plan, or a pipeline's output folder
     #[arg(value_name = "MODEL", default_value = USUAL_FOLDER)]
     model: PathBuf,
-    /// The lengths to time [default: 1,32,256 on the CPU; 1,32,256,1292,4096 on a GPU]
-    #[arg(long, value_name = "L", value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MOST_LATENTS as i64))]
-    latents: Vec<u32>,
-    /// Time only this optimization profile
-    #[arg(long, value_name = "N")]
-    profile: Option<usize>,
-    /// Timed calls per length
-    #[arg(long, value_name = "N", default_value_t = 20, alias = "iterations", value_parser = value_parser!(u32).range(1..=1_000_000))]
-    runs: u32,
-    /// Untimed calls before them; on a GPU the first sets the shape up
-    #[arg(long, value_name = "N", default_value_t = 3)]
-    warmup: u32,
-    /// On a GPU, list the ten costliest kernels of each timing too
-    #[arg(long)]
-    kernels: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    running: Running,
+    options: Flags<Bench>,
 }
 
-pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
-    let request = Request {
-        latents: &arguments.latents,
-        profile: arguments.profile,
-        runs: arguments.runs,
-        warmup: arguments.warmup,
-        lists_kernels: arguments.kernels,
-    };
-    let measured = request.run(&arguments.model, &arguments.running.runtime(native))?;
-    console::print_as(arguments.json, &measured, |it| lines(it, arguments.runs))
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let bench = &arguments.options.0;
+    let measured = bench.run(&arguments.model)?.0;
+    console::print_as(arguments.json, &measured, |it| {
+        lines(it, bench.timed_calls())
+    })
 }
 
 fn lines(measured: &Timings, runs: u32) -> Vec<String> {
@@ -69,6 +50,13 @@ fn lines(measured: &Timings, runs: u32) -> Vec<String> {
         measured.backend
     )];
     lines.extend(measured.notes.iter().map(|note| format!("Note: {note}")));
+    if !measured.streams.is_empty() {
+        return [
+            lines,
+            measured.streams.iter().flat_map(stream_lines).collect(),
+        ]
+        .concat();
+    }
     lines.extend(table_under(head, measured.timings.iter().map(cells)));
     for Timing {
         model,
@@ -91,6 +79,43 @@ fn lines(measured: &Timings, runs: u32) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn stream_lines(timing: &StreamTiming) -> Vec<String> {
+    let StreamTiming {
+        model,
+        chunk,
+        streams,
+        ..
+    } = timing;
+    let how = if timing.has_step_graph {
+        "in steps"
+    } else {
+        "with no step graph"
+    };
+    let rows = [
+        (
+            "a step",
+            format!("{:.2} ms (p99 {:.2} ms)", timing.p50_ms, timing.p99_ms),
+        ),
+        (
+            "first audio",
+            format!(
+                "{:.2} ms, after {} latents",
+                timing.first_audio_ms, timing.first_audio_latents
+            ),
+        ),
+        (
+            "in real time",
+            format!("{:.1} streams at that pace", timing.streams_in_real_time),
+        ),
+    ];
+    let head = format!("{model} {how}: {streams} x {chunk} latents at a time");
+    [
+        vec![head],
+        table(rows.map(|(name, value)| [name.into(), value])),
+    ]
+    .concat()
 }
 
 fn cells(timing: &Timing) -> [String; 10] {

@@ -1,17 +1,13 @@
 //! `engine-build build`.
 
-use super::building::Building;
 use super::console::{self, size};
+use super::flags::Flags;
 use crate::Build;
-use crate::backend::Runtime;
-use crate::backend::native::Native;
-use crate::pipeline::Pin;
 use anyhow::{Context, Result};
 use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
-#[group(id = "build")]
 pub struct Arguments {
     #[arg(value_name = "MODEL.onnx")]
     model: PathBuf,
@@ -21,27 +17,13 @@ pub struct Arguments {
     /// Print the manifest, which has each profile's scratch_bytes under profiles
     #[arg(long)]
     json: bool,
-    /// Refuse a model with another hash
-    #[arg(long, value_name = "HEX")]
-    sha256: Option<Pin>,
     #[command(flatten)]
-    building: Building,
+    options: Flags<Build>,
 }
 
-pub fn run(arguments: &Arguments, native: &Native) -> Result<()> {
-    let (plan, profiles) = (&arguments.out, arguments.building.profiles()?.into_iter());
-    let build = Build {
-        runtime: Runtime {
-            native: native.clone(),
-            ..Runtime::default()
-        },
-        builder: arguments.building.builder(),
-        profiles: profiles
-            .map(|it| [it.min, it.opt, it.max].map(|it| it.to_string()))
-            .collect(),
-        pin: arguments.sha256.clone(),
-    };
-    let made = build.run(&arguments.model, plan)?;
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let plan = &arguments.out;
+    let made = arguments.options.0.run(&arguments.model, plan)?;
     if arguments.json {
         return console::print(&(made.to_json() + "\n"));
     }

@@ -1,11 +1,13 @@
 //! The terminal: results on standard output, progress and errors on standard error.
 
-use crate::progress;
+pub use crate::columns::table;
 use crate::report::Status;
-use anyhow::Result;
+use crate::{files, progress};
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -55,7 +57,22 @@ pub fn print_lines(lines: &[String]) -> Result<()> {
     )
 }
 
-/// The same, but on standard error while standard output carries data.
+/// Refuses data on a standard output that is a terminal, or that is taken.
+pub fn check_data_output(out: &Path, prints_json: bool) -> Result<()> {
+    if files::is_stdout(out) {
+        ensure!(
+            !io::stdout().is_terminal(),
+            "standard output is a terminal; redirect it, or name a file"
+        );
+        ensure!(
+            !prints_json,
+            "--json and the data cannot both go to standard output"
+        );
+    }
+    Ok(())
+}
+
+/// Prints lines, but on standard error while standard output carries data.
 pub fn print_beside_data(lines: &[String], is_stdout_taken: bool) -> Result<()> {
     if !is_stdout_taken {
         return print_lines(lines);
@@ -69,21 +86,6 @@ fn printable(text: &str) -> String {
         |letter: char| letter.is_control() && letter != '\n',
         "\u{FFFD}",
     )
-}
-
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).add_rows(
-        rows.into_iter()
-            .map(|row| row.map(|cell| cell.replace('\n', " "))),
-    );
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
-    table
-        .lines()
-        .map(|line| line.trim_end().to_owned())
-        .collect()
 }
 
 pub fn table_under<const N: usize>(

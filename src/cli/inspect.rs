@@ -1,21 +1,21 @@
 //! `engine-build inspect`.
 
 use super::console::{self, table};
+use super::flags::Flags;
 use super::kernels;
-use crate::artifacts::recipe::Recipe;
-use crate::backend::profile::Shapes;
-use crate::backend::tensorrt::plan;
-use crate::files::Stamp;
-use crate::inspect::spec::{BindingSpec, ModelSpec};
+use crate::Inspect;
+use crate::api::options::define::KERNELS;
+use crate::inspect::spec::BindingSpec;
 use crate::inspect::summary::{Graft, Summary};
-use crate::onnx::{Dim, Model};
+use crate::inspect::timing::TimeSummary;
+use crate::onnx::Dim;
 use crate::passes::record::Mode;
-use anyhow::{Result, ensure};
+use crate::time::Reach;
+use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
-#[group(id = "inspect")]
 pub struct Arguments {
     /// An ONNX model, or with --kernels a plan
     #[arg(value_name = "MODEL")]
@@ -23,53 +23,23 @@ pub struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Read the whole file, for its SHA-256
-    #[arg(long)]
-    hash: bool,
-    /// Give sizes for these shapes, such as latent:1x256x1292
-    #[arg(long, value_name = "NAME:SHAPE", alias = "shapes")]
-    shape: Vec<Shapes>,
-    /// Take sizes from this recipe's contract, in place of the built-in ones
-    #[arg(long, value_name = "FILE.toml")]
-    recipe: Option<PathBuf>,
-    /// The audio output, where there are several
-    #[arg(long, value_name = "NAME")]
-    output: Option<String>,
     #[command(flatten)]
-    listing: kernels::Options,
+    options: Flags<Inspect>,
+    /// List a plan's kernels, with their FLOP, their bytes and a floor for their time
+    #[arg(long, help_heading = KERNELS)]
+    kernels: bool,
+    /// Name every ONNX node of each kernel, as the JSON does
+    #[arg(long, help_heading = KERNELS, requires = "kernels")]
+    all_nodes: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let given = Shapes::merged(&arguments.shape);
-    if arguments.listing.kernels {
-        return arguments
-            .listing
-            .run(&arguments.model, given, arguments.json);
+    let (model, inspect) = (&arguments.model, &arguments.options.0);
+    let listed = |costs: &_| kernels::lines(costs, arguments.all_nodes);
+    match arguments.kernels {
+        true => console::print_as(arguments.json, &inspect.kernels(model)?.0, listed),
+        false => console::print_as(arguments.json, &inspect.run(model)?.0, lines),
     }
-    ensure!(
-        !(arguments.model.is_file() && plan::is_plan(&arguments.model)?),
-        "{} is a plan, not an ONNX model; --kernels lists its kernels",
-        arguments.model.display()
-    );
-    let model = Model::load(&arguments.model)?;
-    let file = arguments
-        .hash
-        .then(|| Stamp::of(&arguments.model, []))
-        .transpose()?;
-    let recipes = arguments
-        .recipe
-        .as_ref()
-        .map_or_else(Recipe::built_in, |path| Ok(vec![Recipe::load(path)?]))?;
-    let fitting = Recipe::describing(&recipes, &model.graph);
-    let spec = ModelSpec::new(
-        &model,
-        &given,
-        fitting.map(|(_, _, part)| &part.contract),
-        file.as_ref(),
-    )?;
-    let recipe = fitting.map(|(recipe, kind, _)| format!("{} {}oder", recipe.name, kind.prefix()));
-    let summary = Summary::new(&model, spec, recipe, arguments.output.as_deref());
-    console::print_as(arguments.json, &summary, lines)
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -207,7 +177,54 @@ fn lines(summary: &Summary) -> Vec<String> {
         )
     });
     rows.add_or("structure", blocks, "no attention blocks");
+    if let Some(time) = &summary.time {
+        add_time(&mut rows, time);
+    }
     table(rows.0)
+}
+
+fn add_time(rows: &mut Rows, time: &TimeSummary) {
+    let set_by =
+        |nodes: &[String]| Vec::from_iter(nodes.iter().map(|node| format!("set by {node}")));
+    let hop = time.hop.map(|hop| match hop.is_whole() {
+        true => format!("{hop} frames for each latent"),
+        false => hop.to_string(),
+    });
+    rows.add(
+        "hop",
+        [or_unknown(hop)]
+            .into_iter()
+            .chain(set_by(&time.hop_set_by)),
+    );
+    rows.add(
+        "reach",
+        time.unbounded_because
+            .iter()
+            .map(|why| format!("unbounded: {why}")),
+    );
+    let Some(Reach {
+        past,
+        future,
+        period,
+    }) = time.reach
+    else {
+        return;
+    };
+    let layers = time.reach_set_by.iter();
+    let layers = layers.map(|layer| format!("{} spans {:.1}", layer.node, layer.latents));
+    let reach = format!("{past} latents of the past and {future} of the future");
+    rows.add("reach", [reach].into_iter().chain(layers));
+    rows.add(
+        "period",
+        [period.to_string()]
+            .into_iter()
+            .chain(set_by(&time.period_set_by)),
+    );
+    let latency = time.latency.filter(|_| !time.is_encoder);
+    rows.add(
+        "latency",
+        latency.map(|frames| format!("{frames} frames, before the limiter's")),
+    );
 }
 
 /// A value in each row, with a title beside the first of its kind.

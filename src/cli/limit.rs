@@ -1,19 +1,14 @@
 //! `engine-build limit`.
 
-use super::codec::check_wav_output;
 use super::console::{self, table};
-use super::options::{Replacing, with_ceiling};
-use super::values::gain;
+use super::flags::Flags;
 use crate::audio::meter::Levels;
-use crate::files;
-use crate::limiter::Ceiling;
-use crate::{Limit, Quantiser, SampleFormat};
+use crate::{Limit, files};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
-#[group(id = "limit")]
 pub struct Arguments {
     /// WAV, AIFF, CAF, FLAC, MP3, M4A, Ogg Vorbis or Opus; `-` is standard input
     #[arg(value_name = "IN")]
@@ -21,38 +16,18 @@ pub struct Arguments {
     /// The WAV to write; `-` is standard output
     #[arg(value_name = "OUT")]
     out: PathBuf,
-    /// A gain before the limiter
-    #[arg(long, value_name = "X", allow_hyphen_values = true, default_value_t = 0.0, value_parser = gain)]
-    gain_db: f64,
-    /// Linear, such as 0.977; in decibels, such as -1dB; on true peaks, such as -1dBTP; or off
-    #[arg(long, value_name = "X|off", allow_hyphen_values = true, default_value_t = Ceiling::DEFAULT)]
-    ceiling: Ceiling,
-    /// The output's sample format
-    #[arg(long, value_enum, default_value_t)]
-    format: SampleFormat,
-    /// How to reach an integer format
-    #[arg(long, value_enum, default_value_t)]
-    quantiser: Quantiser,
     /// Print the metering as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    replacing: Replacing,
+    options: Flags<Limit>,
 }
 
-pub fn run(arguments: &Arguments, quiet: bool) -> Result<()> {
+pub fn run(arguments: Arguments, quiet: bool) -> Result<()> {
     let (out, json) = (&arguments.out, arguments.json);
-    check_wav_output(out, json)?;
-    let limit = Limit {
-        overrides: with_ceiling(Some(arguments.ceiling)),
-        outputs: arguments.replacing.outputs(),
-        ..Limit::new()
-    };
-    let limit = limit
-        .gain_db(arguments.gain_db)
-        .format(arguments.format)
-        .quantiser(arguments.quantiser);
-    let Some(metering) = limit.metered(json || !quiet).file(&arguments.input, out)? else {
+    console::check_data_output(out, json)?;
+    let limit = arguments.options.0.metered(json || !quiet);
+    let Some(metering) = limit.file(&arguments.input, out)? else {
         return Ok(());
     };
     if json {

@@ -1,39 +1,32 @@
 //! The command line: one file per verb, and the only code that prints.
 
-mod advice;
 mod bench;
 mod build;
-mod building;
 mod codec;
 mod compare;
 mod console;
 mod doctor;
-mod export;
-mod graft;
+mod flags;
 mod inspect;
 mod kernels;
-#[cfg(feature = "python")]
-pub mod keywords;
 mod limit;
 mod listen;
-mod options;
-mod reporting;
 mod run;
 mod signals;
 #[cfg(test)]
 mod tests;
-mod transform;
-mod values;
-mod verify;
 mod weights;
 
+use crate::api::options::advice;
+use crate::api::options::define::GENERAL;
 use crate::backend::native::Native;
 use crate::backend::tensorrt;
-use crate::panics;
 use crate::report::Status;
+use crate::{Export, Graft, Transform, panics};
 use anyhow::{Result, anyhow, bail};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use flags::Flags;
 use log::LevelFilter;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -52,68 +45,68 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     pipeline: run::Arguments,
-    #[command(flatten)]
-    global: Global,
+    /// Show no progress
+    #[arg(short, long, help_heading = GENERAL, global = true)]
+    quiet: bool,
+    /// Show the logs of TensorRT and ONNX Runtime too
+    #[arg(short, long, help_heading = GENERAL, global = true, conflicts_with = "quiet")]
+    verbose: bool,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "General")]
-struct Global {
-    /// Show no progress
-    #[arg(short, long, global = true)]
-    quiet: bool,
-    /// Show the logs of TensorRT and ONNX Runtime too
-    #[arg(short, long, global = true, conflicts_with = "quiet")]
-    verbose: bool,
-    /// Never download anything
-    #[arg(long, global = true)]
-    offline: bool,
-    /// A TensorRT installation or virtual environment, or rtx-1.6 for a GPU that TensorRT-RTX 1.7
-    /// does not serve
-    #[arg(long, global = true, value_name = "DIR|rtx-1.6")]
-    tensorrt: Option<PathBuf>,
-    /// A TensorRT plugin library to load
-    #[arg(long, global = true, value_name = "LIBRARY", aliases = ["plugins", "staticPlugins"])]
-    plugin: Vec<PathBuf>,
-}
-
-impl Global {
-    fn native(self) -> Native {
-        Native {
-            offline: self.offline,
-            tensorrt: self.tensorrt,
-            plugins: self.plugin,
-            device: None,
-        }
-    }
+struct Rewritten {
+    #[arg(value_name = "IN.onnx")]
+    input: PathBuf,
+    /// May be the same as IN.onnx
+    #[arg(value_name = "OUT.onnx")]
+    out: PathBuf,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Replace a decoder's hard clip with the limiter, or expose its raw audio
-    Graft(graft::Arguments),
+    Graft {
+        #[command(flatten)]
+        files: Rewritten,
+        #[command(flatten)]
+        options: Flags<Graft>,
+    },
     /// Build one TensorRT plan from an ONNX graph
     Build(build::Arguments),
     /// Check an output folder, or any pair of limited and noclip decoders
-    Verify(Box<verify::Arguments>),
+    Verify(run::Verify),
     /// Turn latents into a WAV
-    Decode(Box<codec::Decode>),
+    Decode(codec::Decode),
     /// Turn an audio file into latents
-    Encode(Box<codec::Encode>),
+    Encode(codec::Encode),
     /// Put an output folder's decoder in a model repository of Triton Inference Server
-    Export(export::Arguments),
+    Export {
+        /// A pipeline's output folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// The model repository of Triton Inference Server to add the decoder to
+        #[arg(long, value_name = "REPO")]
+        triton: PathBuf,
+        #[command(flatten)]
+        options: Flags<Export>,
+    },
     /// Measure latency, real-time factor and scratch memory
     Bench(bench::Arguments),
     /// Limit an audio file on the host, as the engine's tail would
     Limit(limit::Arguments),
     /// Run audio through a codec, and write WAVs and a listening page
-    Listen(Box<listen::Arguments>),
+    Listen(listen::Arguments),
     /// Describe a graph without running it
     Inspect(inspect::Arguments),
     /// Run two graphs, or one on two runners, and find where they part
     Compare(compare::Arguments),
     /// Apply graph passes without a graft
-    Transform(transform::Arguments),
+    Transform {
+        #[command(flatten)]
+        files: Rewritten,
+        #[command(flatten)]
+        options: Flags<Transform>,
+    },
     /// Quantise a model's weights, and measure what that does to the audio
     Weights(weights::Arguments),
     /// Say what is installed, what is missing, and how to get it
@@ -123,25 +116,28 @@ enum Command {
 }
 
 impl Command {
-    fn may_build(&self) -> bool {
+    fn uses_tensorrt(&self) -> bool {
         !matches!(
             self,
-            Self::Graft(_)
+            Self::Graft { .. }
                 | Self::Limit(_)
                 | Self::Inspect(_)
-                | Self::Transform(_)
+                | Self::Transform { .. }
                 | Self::Weights(_)
                 | Self::Completions { .. }
         )
     }
 }
 
-/// A command with the general options, or with no verb the pipeline.
-fn command(verb: Option<&str>) -> clap::Command {
-    let mut all = Cli::command();
-    all.build();
-    let own = verb.and_then(|verb| all.find_subcommand(verb).cloned());
-    own.unwrap_or(all)
+/// Those of a command, or with no verb of the pipeline.
+fn flags_of(verb: Option<&str>) -> Vec<String> {
+    let all = Cli::command();
+    let own = verb.and_then(|verb| all.find_subcommand(verb));
+    let names = own
+        .unwrap_or(&all)
+        .get_arguments()
+        .filter_map(|it| it.get_long());
+    Vec::from_iter(names.map(|name| format!("--{name}")))
 }
 
 /// Runs the program on the process's arguments.
@@ -150,18 +146,17 @@ pub fn main() -> ExitCode {
 }
 
 pub fn exit_code(words: impl IntoIterator<Item = OsString>) -> u8 {
-    let matches = Cli::command().get_matches_from(values::with_units_joined(words));
+    let matches = Cli::command().get_matches_from(flags::with_units_joined(words));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    console::start(match (cli.global.quiet, cli.global.verbose) {
+    console::start(match (cli.quiet, cli.verbose) {
         (true, _) => LevelFilter::Warn,
         (_, true) => LevelFilter::Debug,
         _ => LevelFilter::Info,
     });
-    let called = command(matches.subcommand_name());
     let run = || {
         signals::install()
-            .and_then(|()| refuse_misplaced_options(&matches))
-            .and_then(|()| dispatch(cli, &called))
+            .and_then(|()| refuse_misplaced_options(&cli, &matches))
+            .and_then(|()| dispatch(cli))
     };
     let outcome = panics::catch(run)
         .unwrap_or_else(|message| Err(anyhow!("internal error, please report it: {message}")));
@@ -170,44 +165,43 @@ pub fn exit_code(words: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Status::Pass) => 0,
         Ok(_) => 1,
         Err(error) => {
-            log::error!("{}", advice::explained(&error, &called));
+            let offered = flags_of(matches.subcommand_name());
+            let offered = Vec::from_iter(offered.iter().map(String::as_str));
+            log::error!("{}", advice::explained(&error, &offered));
             2
         }
     }
 }
 
-fn dispatch(
-    Cli {
-        command,
-        pipeline,
-        global,
-    }: Cli,
-    called: &clap::Command,
-) -> Result<Status> {
-    let (quiet, native) = (global.quiet, global.native());
+fn dispatch(cli: Cli) -> Result<Status> {
     let printed = |lines: Vec<String>| console::print_lines(&lines).map(|()| Status::Pass);
     let passed = |()| Status::Pass;
-    if command.as_ref().is_none_or(Command::may_build) {
-        restart_where_the_builder_finds_its_resources(&native)?;
+    if cli.command.as_ref().is_none_or(Command::uses_tensorrt) {
+        // The general options reach the pipeline's arguments from any command.
+        restart_where_the_builder_finds_its_resources(&cli.pipeline.options.0.runtime.native)?;
     }
-    match command {
-        None => run::run(&pipeline, &native, called),
-        Some(Command::Graft(arguments)) => graft::run(arguments).and_then(printed),
-        Some(Command::Export(arguments)) => export::run(&arguments, &native).and_then(printed),
-        Some(Command::Build(arguments)) => build::run(&arguments, &native).map(passed),
-        Some(Command::Verify(arguments)) => {
-            verify::run(&arguments, &native, called).map(|report| report.0.verdict)
+    match cli.command {
+        None => run::pipeline(cli.pipeline),
+        Some(Command::Graft { files, options }) => printed(options.0.file(files.input, files.out)?),
+        Some(Command::Transform { files, options }) => {
+            printed(options.0.file(files.input, files.out)?)
         }
-        Some(Command::Decode(arguments)) => codec::decode(&arguments, &native).map(passed),
-        Some(Command::Encode(arguments)) => codec::encode(&arguments, &native).map(passed),
-        Some(Command::Bench(arguments)) => bench::run(&arguments, &native).map(passed),
-        Some(Command::Limit(arguments)) => limit::run(&arguments, quiet).map(passed),
-        Some(Command::Listen(arguments)) => listen::run(&arguments, &native).map(passed),
+        Some(Command::Export {
+            folder,
+            triton,
+            options,
+        }) => printed(options.0.run(folder, triton)?),
+        Some(Command::Build(arguments)) => build::run(&arguments).map(passed),
+        Some(Command::Verify(arguments)) => run::verify(arguments),
+        Some(Command::Decode(arguments)) => codec::decode(&arguments).map(passed),
+        Some(Command::Encode(arguments)) => codec::encode(&arguments).map(passed),
+        Some(Command::Bench(arguments)) => bench::run(&arguments).map(passed),
+        Some(Command::Limit(arguments)) => limit::run(arguments, cli.quiet).map(passed),
+        Some(Command::Listen(arguments)) => listen::run(&arguments).map(passed),
         Some(Command::Inspect(arguments)) => inspect::run(&arguments).map(passed),
-        Some(Command::Compare(arguments)) => compare::run(&arguments, &native),
-        Some(Command::Transform(arguments)) => transform::run(arguments).and_then(printed),
-        Some(Command::Weights(arguments)) => weights::run(&arguments, &native).map(passed),
-        Some(Command::Doctor(arguments)) => doctor::run(&arguments, &native).map(passed),
+        Some(Command::Compare(arguments)) => compare::run(&arguments),
+        Some(Command::Weights(arguments)) => weights::run(&arguments).map(passed),
+        Some(Command::Doctor(arguments)) => doctor::run(&arguments).map(passed),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "engine-build", &mut script);
@@ -216,25 +210,28 @@ fn dispatch(
     }
 }
 
-/// A pipeline option in front of a command would otherwise be ignored without a word.
-fn refuse_misplaced_options(matches: &ArgMatches) -> Result<()> {
-    let (cli, given) = (Cli::command(), |id: &clap::Id| {
-        matches.value_source(id.as_str()) == Some(ValueSource::CommandLine)
-    });
-    let misplaced = cli
-        .get_arguments()
-        .find(|argument| !argument.is_global_set() && given(argument.get_id()));
-    match matches
-        .subcommand_name()
-        .zip(misplaced.and_then(|argument| argument.get_long()))
-    {
-        Some((command, flag)) => {
+/// clap takes these for every command, and they would be ignored without a word.
+fn refuse_misplaced_options(cli: &Cli, matches: &ArgMatches) -> Result<()> {
+    let Some((command, verb)) = cli.command.as_ref().zip(matches.subcommand_name()) else {
+        return Ok(());
+    };
+    for argument in Cli::command().get_arguments() {
+        let name = argument.get_id().as_str();
+        if matches.value_source(name) == Some(ValueSource::CommandLine) && !argument.is_global_set()
+        {
             bail!(
-                "--{flag} stands before `{command}`, where it would have no effect; put the command first"
-            )
+                "--{name} stands before `{verb}`, where it would have no effect; put the command first"
+            );
         }
-        None => Ok(()),
     }
+    if !command.uses_tensorrt() {
+        let (given, reason) = (
+            &cli.pipeline.options.0.given,
+            format!("`{verb}` does not use TensorRT"),
+        );
+        given.refuse(&["--plugin"], &reason)?;
+    }
+    Ok(())
 }
 
 /// The loader reads `LD_LIBRARY_PATH` only as a process starts. Returns if all is well as it is.

@@ -1,16 +1,17 @@
 //! An option that a message names is one that its command takes.
 
-use super::advice::{added_to, options_in, takes};
-use super::command;
+use super::{Cli, flags_of};
+use crate::api::options::advice::{added_to, flags_in};
 use crate::remedy::Remedy;
+use clap::CommandFactory;
 use std::path::{Path, PathBuf};
 
-/// They spell out the arguments of other programs, or of the repeat command.
+/// They spell out the arguments of other programs, or of a whole command.
 const WRITE_COMMANDS: [&str; 4] = [
     "native/wheel.rs",
     "native/tools.rs",
     "tensorrt/locate.rs",
-    "verify/diagnosis.rs",
+    "verify/notes.rs",
 ];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
@@ -55,46 +56,81 @@ fn messages() -> Vec<(String, String)> {
     found
 }
 
-#[test]
-fn a_message_names_only_options_of_the_commands_that_can_give_it() {
-    let mut checked = 0;
-    for (file, text) in messages() {
-        let verbs = match file
-            .strip_prefix("cli/")
-            .and_then(|it| it.strip_suffix(".rs"))
+/// The commands whose options a file may name. None is the pipeline.
+fn verbs_of(file: &str) -> Vec<Option<String>> {
+    let all = Cli::command();
+    let all = all.get_subcommands().map(|it| it.get_name().to_owned());
+    let name = file.strip_prefix("cli/").or(file.strip_prefix("api/"));
+    let verbs = match name.and_then(|it| it.strip_suffix(".rs")) {
+        None => return Vec::new(),
+        Some(shared)
+            if shared.starts_with("options/") || ["mod", "console", "flags"].contains(&shared) =>
         {
-            _ if WRITE_COMMANDS.iter().any(|name| file.ends_with(name)) => continue,
-            // Its wordings are chosen by command, and `values` reads the raw arguments.
-            Some("advice" | "values" | "keywords") => continue,
-            Some("options") => vec![None, Some("decode"), Some("encode"), Some("listen")],
-            Some("building" | "run") => vec![None],
-            Some("codec") => vec![Some("decode"), Some("encode")],
-            Some("kernels") => vec![Some("inspect")],
-            Some(verb) => vec![Some(verb)],
-            None => Vec::new(),
-        };
-        for option in options_in(&text) {
-            let is_taken = verbs.iter().all(|&verb| takes(&command(verb), option));
-            assert!(is_taken && !verbs.is_empty(), "{file}: {text}");
+            return all.map(Some).chain([None]).collect();
+        }
+        Some("pipeline") => return vec![None],
+        Some("transcode" | "open") => vec!["decode"],
+        Some("model") => vec!["graft", "transform"],
+        Some("limiter") => vec!["limit"],
+        Some("kernels") => vec!["inspect"],
+        Some(verb) => vec![verb],
+    };
+    Vec::from_iter(verbs.into_iter().map(|verb| Some(verb.into())))
+}
+
+/// Rules name options as text, so this is also what catches a misspelt one.
+#[test]
+fn a_message_or_a_rule_names_only_options_of_its_commands() {
+    let (mut checked, mut by_file) = (0, std::collections::HashMap::new());
+    for (file, text) in messages() {
+        if WRITE_COMMANDS.iter().any(|name| file.ends_with(name)) {
+            continue;
+        }
+        // Only Python and Rust can choose a GPU.
+        for flag in flags_in(&text).filter(|&flag| flag != "--device") {
+            let taken: &Vec<String> = by_file.entry(file.clone()).or_insert_with(|| {
+                verbs_of(&file)
+                    .iter()
+                    .flat_map(|verb| flags_of(verb.as_deref()))
+                    .collect()
+            });
+            assert!(taken.iter().any(|it| it == flag), "{file}: {text}");
             checked += 1;
         }
     }
-    assert!(checked > 5, "{checked}");
+    assert!(checked > 100, "{checked}");
+}
+
+#[test]
+fn no_command_has_an_option_twice() {
+    Cli::command().debug_assert();
 }
 
 #[test]
 fn a_command_that_a_message_quotes_takes_its_options() {
     let mut checked = 0;
     for (file, text) in messages() {
+        // Options by themselves are the pipeline's, unless a command was named before them.
+        let mut named = None;
         for quoted in text.split('`').skip(1).step_by(2) {
-            let Some(line) = quoted.strip_prefix("engine-build ") else {
-                assert!(!quoted.starts_with("--"), "{file}: {text}");
-                continue;
+            let (line, verb) = match quoted.strip_prefix("engine-build ") {
+                Some(line) => (
+                    line,
+                    line.split(' ').next().filter(|word| !word.starts_with('-')),
+                ),
+                None if quoted.starts_with("--") => (quoted, named),
+                None => {
+                    named = Cli::command()
+                        .find_subcommand(quoted)
+                        .and(Some(quoted))
+                        .or(named);
+                    continue;
+                }
             };
-            let verb = line.split(' ').next().filter(|word| !word.starts_with('-'));
-            assert_eq!(command(verb).get_name(), verb.unwrap_or("engine-build"));
+            assert!(verb.is_none_or(|verb| Cli::command().find_subcommand(verb).is_some()));
+            let taken = flags_of(verb);
             assert!(
-                options_in(line).all(|it| takes(&command(verb), it)),
+                flags_in(line).all(|flag| taken.iter().any(|it| it == flag)),
                 "{file}: {text}"
             );
             checked += 1;
@@ -105,7 +141,11 @@ fn a_command_that_a_message_quotes_takes_its_options() {
 
 #[test]
 fn one_remedy_is_worded_for_each_command() {
-    let advice = |verb| added_to("fact", Some(Remedy::NameTimeAxis), &command(Some(verb)));
+    let advice = |verb| {
+        let flags = flags_of(Some(verb));
+        let offered = Vec::from_iter(flags.iter().map(String::as_str));
+        added_to("fact", Some(Remedy::NameTimeAxis), &offered)
+    };
     assert_eq!(advice("graft"), "fact; pass --time-axis");
     assert_eq!(
         advice("decode"),

@@ -46,12 +46,38 @@ pub fn entries(
     mut arrays: BTreeMap<String, impl Array + 'static>,
     tracks: &Tracks,
 ) -> Result<Vec<Entry>> {
+    let entries = take_entries(&mut arrays, tracks)?;
+    if !arrays.is_empty() {
+        log::warn!("the decoder has no use for the arrays {:?}", arrays.keys());
+    }
+    Ok(entries)
+}
+
+fn take_entries(
+    arrays: &mut BTreeMap<String, impl Array + 'static>,
+    tracks: &Tracks,
+) -> Result<Vec<Entry>> {
     let names = format!("{:?}", arrays.keys());
+    let (mut starts, mut lengths) = (Vec::new(), Vec::new());
+    for track in &tracks.state {
+        let given = arrays
+            .remove(&track.name)
+            .map(|it| it.whole())
+            .transpose()?;
+        starts.extend(given.map(|value| (track, value)));
+    }
+    for (name, signal) in &tracks.lengths {
+        let given = arrays.remove(name).map(|it| it.whole()).transpose()?;
+        lengths.extend(given.map(|value| (name, signal, value)));
+    }
+    let is_left_out = |track: &&Track| track.fill.is_some() && !arrays.contains_key(&track.name);
+    let (left_out, given): (Vec<_>, Vec<_>) = tracks.timed.iter().partition(is_left_out);
+    let signals = given.iter().filter(|it| it.fill.is_none()).count();
     let mut take = |track: &Track| {
         let own = track.name.as_str();
-        let may_differ = tracks.timed.len() == 1 && track.time_axis().is_some();
+        let may_differ = signals == 1 && track.time_axis().is_some();
         let name = match may_differ && !arrays.contains_key(own) {
-            true => name_for(track, &arrays),
+            true => name_for(track, arrays),
             false => Some(own.into()),
         };
         name.and_then(|name| arrays.remove(&name))
@@ -67,26 +93,48 @@ pub fn entries(
         .held
         .iter()
         .map(|track| Ok((track, take(track)?.whole()?)));
-    let held: Vec<(&Track, Tensor)> = held.collect::<Result<_>>()?;
-    let part = |track: &Track| {
+    let mut held: Vec<(&Track, Tensor)> = held.collect::<Result<_>>()?;
+    held.extend(starts);
+    let mut parts = BTreeMap::new();
+    // Masks go first, so that the signal is found among what is left.
+    for &track in given
+        .iter()
+        .filter(|it| it.fill.is_some())
+        .chain(given.iter().filter(|it| it.fill.is_none()))
+    {
         let part = Part::of(Box::new(take(track)?), track);
-        match tracks.only() {
+        let part = match tracks.only() {
             Some(_) => part,
             None => part.with_context(|| format!("{:?}", track.name)),
-        }
-    };
-    let parts: Rc<[Part]> = tracks.timed.iter().map(part).collect::<Result<_>>()?;
-    let [batch, length] = [parts[0].batch(), parts[0].length()];
-    for (part, track) in parts.iter().zip(&tracks.timed) {
+        };
+        parts.insert(&track.name, part?);
+    }
+    let first = &given.first().context("it has only masks")?.name;
+    let [batch, length] = [parts[first].batch(), parts[first].length()];
+    for (name, part) in &parts {
         ensure!(
             [part.batch(), part.length()] == [batch, length],
-            "{:?} has {length} latents in a batch of {batch}, so {:?} needs {} steps in such a batch, but its shape is {:?}",
-            tracks.timed[0].name,
-            track.name,
+            "{first:?} has {length} latents in a batch of {batch}, so {name:?} needs {} steps in such a batch, but its shape is {:?}",
             length * part.rate,
             part.array.shape()
         );
     }
+    for (name, signal, value) in lengths {
+        let steps = length * parts.get(signal).map_or(1, |part| part.rate);
+        if let Some(other) = value.to_f64().into_iter().find(|&it| it != steps as f64) {
+            bail!(
+                "{name:?} is {other}, but {signal:?} has {steps} steps; give each signal without its padding"
+            );
+        }
+    }
+    for track in left_out {
+        parts.insert(&track.name, Part::open_mask(track, batch, length)?);
+    }
+    let parts: Rc<[Part]> = tracks
+        .timed
+        .iter()
+        .filter_map(|it| parts.remove(&it.name))
+        .collect();
     let entry = |number| {
         let own = |(track, value): &(&Track, Tensor)| {
             let value = held_value(track, value, number, batch);
@@ -131,14 +179,39 @@ fn name_for(track: &Track, arrays: &BTreeMap<String, impl Array>) -> Option<Stri
 
 impl Tracks {
     /// The first signal among values for the model's inputs.
-    pub fn latent(&self, values: Tensors) -> Result<Latent> {
-        let entry = entries(values, self)?.swap_remove(0);
+    pub fn latent(&self, mut values: Tensors) -> Result<Latent> {
+        let entry = take_entries(&mut values, self)?.swap_remove(0);
         Latent::copy_of(&entry, 0..entry.length())
     }
 }
 
-/// A batch may share one value, and the batch axis may be left out.
-fn held_value(track: &Track, value: &Tensor, entry: usize, batch: usize) -> Result<Tensor> {
+/// A batch may share one value, and its axis may be left out, or lie where the source has it.
+pub(super) fn held_value(
+    track: &Track,
+    value: &Tensor,
+    entry: usize,
+    batch: usize,
+) -> Result<Tensor> {
+    let as_given = with_batch_in_place(track, value, entry, batch);
+    let moved = |axis: usize| {
+        let size = value.shape()[axis];
+        let at = if size == batch { entry } else { 0 };
+        let own = [1, batch]
+            .contains(&size)
+            .then(|| value.part(axis, at..at + 1))?;
+        let mut shape = own.shape().to_vec();
+        shape.remove(axis);
+        with_batch_in_place(track, &own.reshaped(&shape).ok()?, 0, 1).ok()
+    };
+    as_given.or_else(|error| (0..value.shape().len()).find_map(moved).ok_or(error))
+}
+
+fn with_batch_in_place(
+    track: &Track,
+    value: &Tensor,
+    entry: usize,
+    batch: usize,
+) -> Result<Tensor> {
     let (mut shape, wanted) = (value.shape().to_vec(), &track.sizes);
     let axis = track
         .batch_axis()
@@ -146,7 +219,7 @@ fn held_value(track: &Track, value: &Tensor, entry: usize, batch: usize) -> Resu
     match axis {
         Some(axis) if shape.len() + 1 == wanted.len() => shape.insert(axis, 1),
         Some(axis) if batch > 1 && shape.get(axis) == Some(&batch) => {
-            return held_value(track, &value.part(axis, entry..entry + 1), 0, 1);
+            return with_batch_in_place(track, &value.part(axis, entry..entry + 1), 0, 1);
         }
         _ => {}
     }
@@ -178,7 +251,10 @@ impl Track {
     /// batch.
     pub fn axes_in(&self, found: &[usize], data_type: DataType) -> Result<(Option<usize>, usize)> {
         // A track with no name stands for any model.
-        let takes_codes = self.is_integer || self.codebook.is_some() || self.name.is_empty();
+        let takes_codes = self.is_integer
+            || self.fill.is_some()
+            || self.codebook.is_some()
+            || self.name.is_empty();
         ensure!(
             takes_codes || data_type.is_float(),
             "expected floats, found {data_type}: integers are codes, and this decoder takes none"
@@ -231,6 +307,16 @@ impl Part {
             rate: track.rate(),
             array,
         })
+    }
+
+    fn open_mask(track: &Track, batch: usize, length: usize) -> Result<Self> {
+        let mut shape = track.shape(1, length).to_vec();
+        match track.batch_axis() {
+            Some(axis) => shape[axis] = batch,
+            None => shape.insert(0, batch),
+        }
+        let mask = Tensor::filled(DataType::F32, &shape, track.fill.unwrap_or(1.0))?;
+        Self::of(Box::new(mask), track)
     }
 
     fn batch(&self) -> usize {

@@ -1,34 +1,45 @@
 //! The only way that anything above runs a model, so that what is verified is what users run.
+//!
+//! A `Geometry` says what a model takes and gives. A `Planner` turns that into calls, and runs
+//! nothing. The `Scheduler` makes those calls, for whole signals, streams and batches alike.
 
-mod context;
-mod decoder;
-mod delivery;
-mod encoder;
-mod engine;
+mod batches;
+mod decoding;
+mod destination;
+mod encoding;
+mod entry;
+mod geometry;
 pub mod latent_file;
+mod limiter_delay;
+mod measuring;
 mod models;
 mod piece;
+mod planner;
 pub mod probe;
+mod progress;
+pub mod reading;
+mod running;
+mod scheduler;
 mod sequence;
 mod session;
-mod setting;
+mod shared_model;
 mod signal;
-mod state;
+mod step_planner;
+mod stepping;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod tracks;
-mod windows;
+mod warm_up;
 
-pub use decoder::Decoder;
-pub use encoder::Encoder;
-pub use engine::{Engine, Lane, latent_ranges};
+pub use geometry::{Geometry, Lengths, Memory};
 pub use models::Models;
 pub use piece::{Piece, Sample};
+pub use planner::{Chunking, Planner, Window};
+pub use scheduler::{Scheduler, sizing, why_not_windowed};
 pub use sequence::{Latent, Planar, Sequence};
 pub use session::Session;
-pub use setting::Setting;
+pub use shared_model::{ProfileChoice, SharedModel};
 pub use signal::DeviceMemory;
-pub use stream::Stream;
+pub use stream::{FailedStream, StreamState};
 pub use tracks::{Track, Tracks};
-pub use windows::{Chunking, Window, Windows};

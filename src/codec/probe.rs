@@ -1,27 +1,29 @@
 //! Finds out what a decoder takes and emits, by reading its inputs and running it.
 
-use super::context;
 use super::sequence::{Latent, Sequence};
 use super::session::Session;
 use super::tracks::{Track, Tracks};
-use crate::artifacts::Context;
 use crate::audio::distance::Distance;
 use crate::backend::{Binding, Tensor, Tensors};
 use crate::inspect::contract::{self, Size};
-use crate::onnx::{Dim, Graph};
+use crate::inspect::masks;
+use crate::onnx::{Dim, Index, Model};
 use crate::remedy::Remedy;
-use anyhow::{Context as _, Result, bail, ensure};
-use ndarray::{Array2, ArrayD, Axis};
+use crate::time::{self, Inputs};
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::Axis;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 /// A decoder is tried at the first pair of these that it takes. Each pair is a whole number of the
 /// usual periods.
-const LENGTHS: [[usize; 2]; 2] = [[16, 24], [96, 128]];
+const LENGTHS: [[usize; 2]; 5] = [[16, 24], [96, 128], [120, 240], [128, 256], [126, 252]];
 /// What an input's steps in a latent may be, where nothing shows them.
 const RATES: [u64; 4] = [1, 2, 4, 8];
 pub const SAME_BUT_FOR_ROUNDING_DB: f64 = -70.0;
+/// What a held number is tried with, if the usual one gives no sound.
+const OTHER_SAMPLES: [f32; 4] = [1.0, 2.0, 8.0, 0.0];
 const MOST_GUESSES: usize = 200;
 const MOST_CODES: usize = 1 << 24;
 
@@ -29,17 +31,19 @@ const MOST_CODES: usize = 1 << 24;
 pub struct Findings {
     /// All but the state.
     pub inputs: BTreeMap<String, contract::Binding>,
-    /// The output's axes.
-    pub output: Vec<Size>,
+    /// Of the output.
+    pub rank: usize,
+    pub time_axis: usize,
     pub channels: usize,
+    /// Between two lengths, which a hop that is no whole number or a period makes inexact.
     pub hop: usize,
     /// The latents that a call may have. The most is None unless its shape is fixed.
     pub least: usize,
     pub most: Option<usize>,
+    /// It takes only multiples of this.
+    pub step: usize,
     /// The largest among its inputs that run along time.
     pub codebook_size: Option<u32>,
-    /// None where it was not asked for, and for a decoder with state.
-    pub context: Option<Context>,
     /// Whether a batch gives each of its signals what that gets alone.
     pub takes_batch: bool,
 }
@@ -47,7 +51,7 @@ pub struct Findings {
 /// A decoder whose first output is its raw audio, with no noise.
 pub struct Probe<'a> {
     pub session: &'a mut Session,
-    pub graph: &'a Graph,
+    pub model: &'a Model,
     /// Values for its inputs.
     pub example: Option<&'a Tensors>,
     /// Shapes that it is known to take.
@@ -65,29 +69,22 @@ struct Axes {
     hop: usize,
 }
 
-impl Findings {
-    pub fn time_axis(&self) -> usize {
-        self.output
-            .iter()
-            .position(|size| matches!(size, Size::PerLatent(_)))
-            .unwrap_or(0)
-    }
-}
-
 impl Probe<'_> {
-    pub fn run(mut self, measures_context: bool) -> Result<Findings> {
-        let mut axes = self.axes()?;
+    /// With seeded values for its inputs.
+    pub fn run(mut self) -> Result<(Findings, Tensors)> {
+        let mut axes = self.sounding_axes()?;
         let most = axes.is_fixed.then_some(axes.length);
+        let mut divisors = (1..axes.length).filter(|&step| axes.length % step == 0);
+        let runs_with =
+            |&step: &usize| axes.is_fixed || self.call(&axes, axes.length + step).is_ok();
+        let step = divisors.find(runs_with).unwrap_or(axes.length);
         let least = most.unwrap_or_else(|| {
-            first_that(1..=axes.length, |length| self.call(&axes, length).is_ok())
+            step * first_that(1..=axes.length / step, |count| {
+                self.call(&axes, count * step).is_ok()
+            })
         });
         self.find_codebooks(&mut axes, least);
         let batch_axis = self.batch_axis(&axes);
-        let size = |(axis, &size): (usize, &usize)| match axis {
-            _ if axis == axes.time_axis => Size::PerLatent(axes.hop as u64),
-            _ if Some(axis) == batch_axis => Size::Batch,
-            _ => Size::Fixed(size as u64),
-        };
         let binding = |track: &Track| {
             let data_type = self
                 .session
@@ -98,38 +95,64 @@ impl Probe<'_> {
                 contract::Binding {
                     data_type,
                     shape: track.sizes.clone(),
+                    fill: track.fill,
+                    sample: track.sample,
                 },
             )
         };
-        let Tracks { timed, held } = &axes.tracks;
-        let mut findings = Findings {
+        let Tracks { timed, held, .. } = &axes.tracks;
+        let findings = Findings {
             inputs: timed.iter().chain(held).map(binding).collect(),
-            output: axes.shape.iter().enumerate().map(size).collect(),
+            rank: axes.shape.len(),
+            time_axis: axes.time_axis,
             channels: axes.shape.iter().product::<usize>() / axes.shape[axes.time_axis],
             hop: axes.hop,
             least,
             most,
+            step,
             codebook_size: timed.iter().filter_map(|track| track.codebook).max(),
-            context: None,
             takes_batch: batch_axis == Some(0),
         };
-        if measures_context && !self.session.has_own_state() {
-            let model = context::Model {
-                lengths: least..=most.unwrap_or(usize::MAX),
-                steps: [1, axes.hop],
-                step: 0.0,
-                noise: &|length, seed| axes.latent(length, seed),
-                run: &mut |latent| by_frame(self.decode(&axes.tracks, latent)?, axes.time_axis),
-            };
-            findings.context = Some(model.context()?);
-        }
-        Ok(findings)
+        Ok((findings, self.session.fit(axes.inputs(axes.length, 0)?)?))
     }
 
-    /// Its raw audio for seeded input, to compare another graph's with.
-    pub fn sample(mut self) -> Result<Vec<f32>> {
-        let axes = self.axes()?;
-        Ok(self.call(&axes, axes.length)?.into_values())
+    /// Where no example is given, a held number may be one that silences the decoder, or breaks it.
+    fn sounding_axes(&mut self) -> Result<Axes> {
+        let is_number =
+            |input: &Binding| input.dims.iter().skip(1).all(|dim| dim.fixed() == Some(1));
+        let has_numbers =
+            self.session.given_inputs().any(is_number) && self.session.given_inputs().count() > 1;
+        let others = OTHER_SAMPLES.into_iter().filter(|_| has_numbers).map(Some);
+        let mut first_error = None;
+        for sample in [None].into_iter().chain(others) {
+            let outcome = self
+                .axes(sample)
+                .and_then(|axes| self.check_sounds(&axes).map(|()| axes));
+            match outcome {
+                Err(error) if self.example.is_none() => _ = first_error.get_or_insert(error),
+                outcome => return outcome,
+            }
+        }
+        Err(first_error.context("nothing was tried")?)
+    }
+
+    fn check_sounds(&mut self, axes: &Axes) -> Result<()> {
+        if self.example.is_some() {
+            return Ok(());
+        }
+        let mut audio = |seed| {
+            self.decode(&axes.tracks, &axes.latent(axes.length, seed)?)
+                .map(Tensor::into_values)
+        };
+        let (first, second) = (audio(0)?, audio(1)?);
+        let problem = match () {
+            () if !first.iter().all(|sample| sample.is_finite()) => "is not finite",
+            () if first == second && !axes.tracks.held.is_empty() => "never changes",
+            () => return Ok(()),
+        };
+        bail!(Remedy::GiveInputs.cures(format!(
+            "with made-up input its audio {problem}; what does it take?"
+        )))
     }
 
     fn decode(&mut self, tracks: &Tracks, latent: &Latent) -> Result<Tensor> {
@@ -145,7 +168,12 @@ impl Probe<'_> {
     }
 
     fn dims(&self, input: &Binding) -> Result<Vec<Dim>> {
-        let declared = self.graph.input.iter().find(|own| own.name() == input.name);
+        let declared = self
+            .model
+            .graph
+            .input
+            .iter()
+            .find(|own| own.name() == input.name);
         let of_example = || Some(vec![Dim::UNNAMED; self.known_shape(&input.name)?.len()]);
         declared
             .and_then(|own| own.dims())
@@ -168,16 +196,21 @@ impl Probe<'_> {
     }
 
     /// Tries each guess at which axes are time, the likeliest first.
-    fn axes(&mut self) -> Result<Axes> {
+    fn axes(&mut self, sample: Option<f32>) -> Result<Axes> {
         let inputs = Vec::from_iter(self.session.given_inputs().cloned());
         let dims: Vec<Vec<Dim>> = inputs
             .iter()
             .map(|input| self.dims(input))
             .collect::<Result<_>>()?;
         let is_fixed = dims.iter().flatten().all(|dim| dim.fixed().is_some());
+        // A step with state may take a single frame.
+        let least = if self.session.has_own_state() { 1 } else { 2 };
         let choices = dims.iter().map(|dims| {
-            let may_be_time =
-                |&axis: &usize| dims[axis].fixed().is_none_or(|size| is_fixed && size > 1);
+            let may_be_time = |&axis: &usize| {
+                dims[axis]
+                    .fixed()
+                    .is_none_or(|size| is_fixed && size >= least)
+            };
             let mut axes = Vec::from_iter((0..dims.len()).rev().filter(may_be_time).map(Some));
             // The first of several axes is more often a batch, so holding the input comes before it.
             let is_last_resort = dims.len() > 1 && axes.last() == Some(&Some(0));
@@ -190,7 +223,14 @@ impl Probe<'_> {
                 guesses.extend(self.guesses(&inputs, &dims, &times));
             }
         }
-        for (tracks, fixed) in guesses.into_iter().take(MOST_GUESSES) {
+        guesses.truncate(MOST_GUESSES);
+        if is_fixed {
+            guesses.sort_by_cached_key(|(tracks, length)| {
+                (self.has_channels_for_time(tracks), *length == Some(1))
+            });
+        }
+        for (mut tracks, fixed) in guesses {
+            self.note_values(&mut tracks, sample);
             match self.bear_out(tracks, fixed.filter(|_| is_fixed)) {
                 Ok(axes) => return Ok(axes),
                 Err(error) => _ = first_error.get_or_insert(error),
@@ -199,9 +239,58 @@ impl Probe<'_> {
         let reason = first_error.map_or("no input runs along time".into(), |error| {
             format!("{error:#}")
         });
-        bail!(Remedy::GiveInputs.cures(format!(
-            "the decoder's axes cannot be found with made-up input ({reason}); what does it take?"
+        let (remedy, given, question) = match self.example {
+            Some(_) => (
+                Remedy::GiveProfiles,
+                "the given",
+                "which shapes does it take?",
+            ),
+            None => (Remedy::GiveInputs, "made-up", "what does it take?"),
+        };
+        bail!(remedy.cures(format!(
+            "the decoder's axes cannot be found with {given} input ({reason}); {question}"
         )))
+    }
+
+    /// No run can tell where every shape is fixed, but the graph can.
+    fn has_channels_for_time(&self, tracks: &Tracks) -> bool {
+        let is_long = |track: &&Track| {
+            let declared = self.session.input(&track.name).zip(track.time_axis());
+            declared.is_some_and(|(input, axis)| input.dims.get(axis) != Some(&Dim::Fixed(1)))
+        };
+        let mut inputs = Inputs::declared(&self.model.graph, 1, |_| false);
+        let long = Vec::from_iter(tracks.timed.iter().filter(is_long));
+        inputs
+            .shapes
+            .extend(long.iter().map(|it| (it.name.clone(), it.sizes.clone())));
+        !long.is_empty()
+            && time::is_taken_as_channels(self.model, &inputs, self.model.graph.output[0].name())
+    }
+
+    /// Marks the masks, and gives the held numbers a value.
+    fn note_values(&self, tracks: &mut Tracks, sample: Option<f32>) {
+        let (graph, has_several) = (&self.model.graph, tracks.timed.len() > 1);
+        let index = Index::new(graph);
+        for track in tracks
+            .timed
+            .iter_mut()
+            .filter(|it| has_several && it.rows() == Some(it.rate()))
+        {
+            let declared = graph.input.iter().find(|it| it.name() == track.name);
+            track.fill = declared.and_then(|it| masks::open_value(&index, it));
+        }
+        for track in tracks
+            .held
+            .iter_mut()
+            .filter(|it| it.rows() == Some(1) && it.codebook.is_none())
+        {
+            track.sample = sample;
+        }
+        let own = self
+            .session
+            .state_pairs()
+            .map(|(input, _)| Track::of_state(input));
+        tracks.state = own.collect();
     }
 
     /// For a choice of time axes, the inputs at each set of rates that is worth trying, with the
@@ -231,7 +320,7 @@ impl Probe<'_> {
                 return Vec::new();
             }
             Some((sizes, length)) => Vec::from_iter(sizes.iter().map(|size| vec![size / length])),
-            None => Vec::from_iter(timed().map(|(at, axis)| match named_rate(&dims[at][axis]) {
+            None => Vec::from_iter(timed().map(|(at, axis)| match dims[at][axis].factor() {
                 _ if timed().count() == 1 => vec![1],
                 Some(rate) => vec![rate],
                 None => RATES.into(),
@@ -256,6 +345,7 @@ impl Probe<'_> {
                     sizes: sizes.collect(),
                     is_integer: !input.data_type.is_float(),
                     codebook: self.session.codebook(&input.name),
+                    ..Track::default()
                 }
             };
             let (timed, held) = inputs
@@ -263,7 +353,14 @@ impl Probe<'_> {
                 .enumerate()
                 .map(track)
                 .partition(|it| it.time_axis().is_some());
-            (Tracks { timed, held }, length.map(|length| length as usize))
+            (
+                Tracks {
+                    timed,
+                    held,
+                    ..Tracks::default()
+                },
+                length.map(|length| length as usize),
+            )
         };
         let all = combinations(&rates)
             .into_iter()
@@ -322,8 +419,12 @@ impl Probe<'_> {
             let [short, long] = [self.call(&axes, lengths[0])?, self.call(&axes, lengths[1])?];
             anyhow::Ok((lengths, short.shape().to_vec(), long.shape().to_vec()))
         };
-        let (lengths, short, long) =
-            shapes(LENGTHS[0]).or_else(|error| shapes(LENGTHS[1]).map_err(|_| error))?;
+        let (lengths, short, long) = shapes(LENGTHS[0]).or_else(|error| {
+            LENGTHS[1..]
+                .iter()
+                .find_map(|&it| shapes(it).ok())
+                .ok_or(error)
+        })?;
         let grown = Vec::from_iter(
             (0..short.len().min(long.len())).filter(|&axis| short[axis] != long[axis]),
         );
@@ -339,8 +440,8 @@ impl Probe<'_> {
             lengths[1] - lengths[0],
         );
         ensure!(
-            growth > 0 && growth % step == 0,
-            "{step} more latents give {growth} more frames, which is no whole hop"
+            growth >= step,
+            "{step} more latents give only {growth} more frames"
         );
         let channels = long.iter().product::<usize>() / long[time_axis];
         ensure!(
@@ -390,7 +491,11 @@ impl Probe<'_> {
                     .fill(code as f32);
                 self.decode(&tracks, &latent).is_err()
             };
-            if track.is_integer && track.codebook.is_none() && refuses(MOST_CODES) {
+            if track.is_integer
+                && track.fill.is_none()
+                && track.codebook.is_none()
+                && refuses(MOST_CODES)
+            {
                 axes.tracks.timed[at].codebook = Some(first_that(2..=MOST_CODES, refuses) as u32);
             }
         }
@@ -436,26 +541,6 @@ impl Axes {
         self.tracks
             .random(width, length, seed, self.example.as_ref())
     }
-}
-
-fn by_frame(audio: Tensor, time_axis: usize) -> Result<Array2<f32>> {
-    let mut values = ArrayD::from_shape_vec(audio.shape().to_vec(), audio.into_values())?;
-    values.swap_axes(0, time_axis);
-    let frames = values.shape()[0];
-    Ok(values
-        .to_shape((frames, values.len() / frames))?
-        .into_owned())
-}
-
-/// PyTorch's dynamo exporter names an axis as a multiple of another, such as `4*s97`.
-fn named_rate(dim: &Dim) -> Option<u64> {
-    let Dim::Open(name) = dim else { return None };
-    name.split_once('*')?
-        .0
-        .trim()
-        .parse()
-        .ok()
-        .filter(|rate| (1..=1 << 16).contains(rate))
 }
 
 /// Whether an axis is time in one input and not in another that has an axis of that name. Such

@@ -1,75 +1,71 @@
-//! One caller's use of an engine: its runner, its stream's state, and the inputs that it need not
-//! give.
+//! One caller's use of a model: its runner, and the inputs that it need not give.
 
-use super::engine::{Engine, Lane, latent_ranges};
-use super::setting::Setting;
+use super::geometry::Lengths;
+use super::latent_file::held_value;
+use super::sequence::Latent;
+use super::shared_model::{ProfileChoice, SharedModel};
 use super::signal::{DeviceMemory, Signal, Stretch};
-use super::tracks::Tracks;
-use super::windows::Windows;
-use crate::artifacts::Margins;
+use super::tracks::{Track, Tracks};
 use crate::backend::call::{Call, Feed, Shape, Source, State};
-use crate::backend::{Backend, Binding, Runnable, Runner, Sizing, Tensor, Tensors};
+use crate::backend::{Backend, Binding, Runnable, Runner, Sizing, Tensor, Tensors, lost};
 use crate::cancel::Cancel;
 use crate::limiter::Ceiling;
-use crate::onnx::Dim;
-use crate::passes::limiter::CEILING_INPUT;
+use crate::onnx::{DataType, Dim};
+use crate::passes::adapt::start;
+use crate::passes::limiter::{CEILING_INPUT, STATE_INPUT};
+use crate::passes::noise::KEY_INPUT;
+use crate::passes::step::{END_INPUT, POSITION_INPUT};
 use crate::remedy::Remedy;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use ndarray::Array2;
 use smallvec::SmallVec;
-use std::ops::{Deref, RangeInclusive};
+use std::ops::Deref;
 use std::sync::Arc;
 
 /// With room for a decoder that has a cache in every layer, so that a call allocates nothing.
 type Feeds<'a> = SmallVec<[Feed<'a>; 64]>;
 
-/// Whether a call stands by itself, or takes and leaves the stream's state.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turn {
-    Alone,
-    InStream,
-}
-
 pub struct Session {
-    /// What the last call of a stream left for the next.
-    pub(super) state: State,
     pub runner: Box<dyn Runner>,
-    pub(super) engine: Arc<Engine>,
+    pub(super) model: Arc<SharedModel>,
     /// None where nothing says which of several inputs run along time.
     pub(super) tracks: Option<Arc<Tracks>>,
     pub ceiling: Ceiling,
     pub cancel: Cancel,
+    /// The bits that the state of a limiter starts with, for each signal that is scheduled.
+    pub(super) limiter_start: i32,
 }
 
 impl Deref for Session {
-    type Target = Engine;
+    type Target = SharedModel;
 
-    fn deref(&self) -> &Engine {
-        &self.engine
+    fn deref(&self) -> &SharedModel {
+        &self.model
     }
 }
 
 impl Session {
-    pub fn new(engine: Arc<Engine>, ceiling: Ceiling) -> Result<Self> {
+    pub fn new(model: Arc<SharedModel>, ceiling: Ceiling) -> Result<Self> {
         Ok(Self {
-            state: State::default(),
-            runner: engine.loaded.clone().runner()?,
-            tracks: engine
+            runner: model.loaded.clone().runner()?,
+            tracks: model
                 .tracks(&Default::default(), &Default::default())
                 .map(Arc::new),
-            engine,
+            model,
             ceiling,
+            limiter_start: 0,
             cancel: Cancel::of_this_thread(),
         })
     }
 
-    /// On an engine of its own.
+    /// On a model of its own.
     pub fn open(
         backend: &dyn Backend,
         model: &Runnable,
         sizing: Sizing,
         ceiling: Ceiling,
     ) -> Result<Self> {
-        Self::new(Engine::load(backend, model, sizing)?, ceiling)
+        Self::new(SharedModel::load(backend, model, sizing)?, ceiling)
     }
 
     pub fn tracks(&self) -> Result<&Arc<Tracks>> {
@@ -97,43 +93,29 @@ impl Session {
         })
     }
 
-    /// The signal's lengths in latents, for each profile of a lane.
-    pub fn ranges(
+    /// The signal's lengths in latents of so many `steps`, which must be multiples of `step`.
+    pub(super) fn lengths(
         &self,
-        lane: Lane,
+        profile_choice: ProfileChoice,
         steps: usize,
-    ) -> Result<impl Iterator<Item = RangeInclusive<usize>> + Clone> {
+        step: usize,
+    ) -> Result<Lengths> {
         let signal = (&self.tracks()?.timed[0], &self.signal()?.dims[..]);
-        Ok(latent_ranges(self.profiles_in(lane), signal, steps))
+        Ok(Lengths::of(
+            self.profiles_in(profile_choice),
+            signal,
+            steps,
+            step,
+        ))
     }
 
-    /// From the least of any profile in a lane to the most.
-    pub fn widest_range(&self, lane: Lane, steps: usize) -> Result<RangeInclusive<usize>> {
-        let ranges = self.ranges(lane, steps)?.filter(|range| !range.is_empty());
-        let widest = ranges.reduce(|a, b| *a.start().min(b.start())..=*a.end().max(b.end()));
-        widest.context("no profile takes a whole number of latents")
-    }
-
-    /// The longest call in a lane.
-    pub fn longest(&self, lane: Lane, steps: usize) -> Result<usize> {
-        Ok(self
-            .ranges(lane, steps)?
-            .map(|range| *range.end())
-            .max()
-            .unwrap_or(0))
-    }
-
-    /// The calls for a signal in a lane, and the lane that they all then take.
-    pub(super) fn schedule(
-        &self,
-        setting: &Setting,
-        length: usize,
-        margins: Option<Margins>,
-        steps: usize,
-        lane: Lane,
-    ) -> Result<(Lane, Windows)> {
-        let (at, windows) = setting.calls(length, margins, self.ranges(lane, steps)?)?;
-        Ok((lane.or(self.is_engines(at).then_some(at)), windows))
+    /// The last of an engine's profiles that takes so many steps of the signal.
+    pub(super) fn last_taking(&self, steps: usize) -> ProfileChoice {
+        let mut profile_choices = (0..self.loaded.interface().profiles.len()).rev();
+        profile_choices.find(|&profile_choice| {
+            self.lengths(Some(profile_choice), 1, 1)
+                .is_ok_and(|it| it.takes(steps))
+        })
     }
 
     pub(super) fn on_device(&self, memory: DeviceMemory) -> Result<Signal<'static>> {
@@ -144,12 +126,22 @@ impl Session {
     /// Picks the model's inputs out of what is given, in the types that it takes. A lone array with
     /// no name is the signal. Unless they are given, state is zeros and the ceiling is the
     /// session's.
-    pub fn fit(&self, mut given: Tensors) -> Result<Tensors> {
+    pub fn fit(&self, given: Tensors) -> Result<Tensors> {
+        self.fit_where(given, |_| true)
+    }
+
+    pub(super) fn fit_without_state(&self, given: Tensors) -> Result<Tensors> {
+        self.fit_where(given, |at| self.loaded.interface().carried[at].is_none())
+    }
+
+    fn fit_where(&self, mut given: Tensors, is_wanted: impl Fn(usize) -> bool) -> Result<Tensors> {
         if let Ok(signal) = self.signal()
             && let Some(lone) = given.remove("")
         {
             given.entry(signal.name.clone()).or_insert(lone);
         }
+        self.complete_masks(&mut given)?;
+        self.complete_start(&mut given)?;
         let (names, batch) = (Vec::from_iter(given.keys().cloned()), self.batch_of(&given));
         let fit = |(at, input): (usize, &Binding)| {
             let (name, data_type) = (&input.name, input.data_type);
@@ -164,16 +156,64 @@ impl Session {
             let value = value.with_context(|| format!("input {name:?}"))?;
             Ok((name.clone(), value))
         };
-        self.inputs().iter().enumerate().map(fit).collect()
+        let inputs = self.inputs().iter().enumerate();
+        inputs.filter(|(at, _)| is_wanted(*at)).map(fit).collect()
     }
 
-    /// The shape of the ceiling or of an empty state, and the value of its every element.
+    /// Adds each mask that is not given.
+    fn complete_masks(&self, given: &mut Tensors) -> Result<()> {
+        let timed = || self.tracks.iter().flat_map(|tracks| &tracks.timed);
+        let size = |axis: fn(&Track) -> Option<usize>| {
+            timed().find_map(|it| Some((*given.get(&it.name)?.shape().get(axis(it)?)?, it.rate())))
+        };
+        let (steps, batch) = (size(Track::time_axis), size(Track::batch_axis));
+        for track in timed() {
+            if let (Some(open), Some((steps, rate)), None) =
+                (track.fill, steps, given.get(&track.name))
+            {
+                let mut shape = track.shape(1, steps / rate).to_vec();
+                if let Some((axis, (batch, _))) = track.batch_axis().zip(batch) {
+                    shape[axis] = batch;
+                }
+                given.insert(
+                    track.name.clone(),
+                    Tensor::filled(DataType::F32, &shape, open)?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a state that is given count, in place of a start that the graph holds.
+    fn complete_start(&self, given: &mut Tensors) -> Result<()> {
+        for track in self.tracks.iter().flat_map(|tracks| &tracks.state) {
+            if let Some(value) = given.get_mut(&track.name) {
+                // The values of several signals have no other layout to be put right.
+                *value = held_value(track, value, 0, 1).unwrap_or_else(|_| value.clone());
+            } else if start::state_of_flag(&track.name).is_some_and(|it| given.contains_key(it)) {
+                let shape = track
+                    .shape(1, 1)
+                    .iter()
+                    .map(|_| self.batch_of(given))
+                    .collect::<Vec<_>>();
+                given.insert(
+                    track.name.clone(),
+                    Tensor::filled(DataType::I32, &shape, 1.0)?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The shape of the ceiling, the noise's key or an empty state, and the value of its every element.
     fn usual_value(&self, at: usize, batch: usize) -> Option<(Shape, f32)> {
         let input = &self.inputs()[at];
         if input.name == CEILING_INPUT {
             return Some((Shape::new(&[]), self.ceiling.linear()));
         }
-        self.loaded.interface().carried[at]?;
+        if input.name != KEY_INPUT {
+            self.loaded.interface().carried[at]?;
+        }
         // An open axis after the first is a cache that starts empty.
         let size = |(axis, dim): (usize, &Dim)| match (dim.fixed(), axis) {
             (Some(size), _) => size as usize,
@@ -193,27 +233,38 @@ impl Session {
     }
 
     /// One call by itself, on inputs that `fit` takes. Returns every output.
-    pub fn run(&mut self, given: Tensors, lane: Lane) -> Result<Vec<Tensor>> {
-        self.run_given(given, lane, Turn::Alone, usize::MAX)
+    pub fn run(&mut self, given: Tensors, profile_choice: ProfileChoice) -> Result<Vec<Tensor>> {
+        self.run_given(given, profile_choice, None, usize::MAX)
     }
 
     /// The same for the first output alone.
-    pub fn run_for_first(&mut self, given: Tensors, lane: Lane) -> Result<Tensor> {
-        Ok(self.run_given(given, lane, Turn::Alone, 1)?.swap_remove(0))
+    pub fn run_for_first(
+        &mut self,
+        given: Tensors,
+        profile_choice: ProfileChoice,
+    ) -> Result<Tensor> {
+        Ok(self
+            .run_given(given, profile_choice, None, 1)?
+            .swap_remove(0))
     }
 
-    /// One call of a stream, which takes the state that the last one left. Returns the first
-    /// output.
-    pub fn continue_stream(&mut self, given: Tensors, lane: Lane) -> Result<Tensor> {
-        let mut outputs = self.run_given(given, lane, Turn::InStream, 1)?;
-        Ok(outputs.swap_remove(0))
+    /// The same for a call that takes the state that the last one left, and leaves its own.
+    pub fn run_with_state(
+        &mut self,
+        given: Tensors,
+        profile_choice: ProfileChoice,
+        state: &mut State,
+    ) -> Result<Tensor> {
+        Ok(self
+            .run_given(given, profile_choice, Some(state), 1)?
+            .swap_remove(0))
     }
 
     fn run_given(
         &mut self,
         given: Tensors,
-        lane: Lane,
-        turn: Turn,
+        profile_choice: ProfileChoice,
+        state: Option<&mut State>,
         downloads: usize,
     ) -> Result<Vec<Tensor>> {
         let inputs = self.fit(given)?;
@@ -221,24 +272,61 @@ impl Session {
             .inputs()
             .iter()
             .map(|input| Feed::of(&inputs[&input.name]));
-        self.launch(feeds.collect(), lane, turn, downloads)?;
-        let outputs = self.runner.collect_all();
-        outputs.inspect_err(|_| self.fail(turn))
+        self.launch(feeds.collect(), profile_choice, state, downloads)?;
+        self.runner.collect_all()
+    }
+
+    /// One call for several signals, whose `states` are the first of its `rows`. `inputs` are all
+    /// but the state. Returns the first output.
+    pub(super) fn run_rows(
+        &mut self,
+        inputs: &Tensors,
+        rows: usize,
+        states: &mut [&mut State],
+    ) -> Result<Tensor> {
+        self.cancel.check()?;
+        let feed = |(at, input): (usize, &Binding)| {
+            let kept = || {
+                Some(Feed {
+                    shape: self.usual_value(at, rows)?.0,
+                    source: Source::Kept(i32::from(input.name == STATE_INPUT) * self.limiter_start),
+                })
+            };
+            let feed = inputs.get(&input.name).map(Feed::of).or_else(kept);
+            feed.with_context(|| format!("no value was given for the input {:?}", input.name))
+        };
+        let feeds: Feeds = self
+            .inputs()
+            .iter()
+            .enumerate()
+            .map(feed)
+            .collect::<Result<_>>()?;
+        let call = Call {
+            profile: self.profile_of(&feeds, None)?,
+            feeds: &feeds,
+            rows,
+            downloads: 1,
+            cancel: &self.cancel,
+        };
+        let carries = self.model.state_pairs().next().is_some();
+        self.runner
+            .launch(&call, if carries { states } else { &mut [] })?;
+        Ok(self.runner.collect_all()?.swap_remove(0))
     }
 
     /// Starts a call on a stretch of the signal, and returns the shape of its first output.
     pub(super) fn launch_stretch(
         &mut self,
-        stretch: &Stretch,
-        lane: Lane,
-        turn: Turn,
+        (stretch, noise_key, place): (&Stretch, [i32; 2], [i32; 2]),
+        state: Option<&mut State>,
+        profile_choice: ProfileChoice,
         downloads: usize,
     ) -> Result<Shape> {
-        let (tracks, engine) = (self.tracks()?.clone(), self.engine.clone());
-        let input = |name: &str| engine.input(name).map(|input| input.data_type);
+        let (tracks, model) = (self.tracks()?.clone(), self.model.clone());
+        let input = |name: &str| model.input(name).map(|input| input.data_type);
         // Held inputs are small, and a file seldom has them in the model's own types.
         let mut held = Tensors::new();
-        for track in &tracks.held {
+        for track in tracks.held.iter().chain(&tracks.state) {
             let value = stretch
                 .signal
                 .held()
@@ -253,14 +341,28 @@ impl Session {
                     .map(|it| (track.name.clone(), it)),
             );
         }
+        self.complete_start(&mut held)?;
+        let limiter_start = [self.limiter_start];
         stretch.as_feeds(&tracks, input, |timed| {
             let feeds = self.feeds_with(|name| {
                 match tracks.timed.iter().position(|track| track.name == name) {
                     Some(at) => Some(timed[at].clone()),
+                    None if name == KEY_INPUT => Some(Feed {
+                        shape: Shape::new(&[model.seeds()?, 2]),
+                        source: Source::Integers(&noise_key),
+                    }),
+                    None if name == POSITION_INPUT || name == END_INPUT => Some(Feed {
+                        shape: Shape::new(&[1]),
+                        source: Source::Integers(&place[usize::from(name == END_INPUT)..][..1]),
+                    }),
+                    None if name == STATE_INPUT => Some(Feed {
+                        shape: self.usual_value(self.place_of(name)?, 1)?.0,
+                        source: Source::Integers(&limiter_start),
+                    }),
                     None => held.get(name).map(Feed::of),
                 }
             });
-            self.launch(feeds?, lane, turn, downloads)
+            self.launch(feeds?, profile_choice, state, downloads)
         })
     }
 
@@ -268,7 +370,7 @@ impl Session {
     pub(super) fn output_shape(
         &mut self,
         [width, length]: [usize; 2],
-        lane: Lane,
+        profile_choice: ProfileChoice,
     ) -> Result<Shape> {
         let tracks = self.tracks()?;
         let feeds = self.feeds_with(|name| {
@@ -277,13 +379,9 @@ impl Session {
                 .iter()
                 .chain(&tracks.held)
                 .find(|track| track.name == name)?;
-            let usual = self
-                .profiles_in(lane)
-                .first()
-                .and_then(|it| it.opt.0.get(name));
-            let shape = match (track.time_axis(), usual) {
-                (None, Some(sizes)) => Shape::collect(sizes.iter().map(|&size| size as usize)),
-                (time, _) => track.shape(time.map_or(1, |_| width), length),
+            let shape = match track.time_axis() {
+                Some(_) => track.shape(width, length),
+                None => self.usual_shape(track, profile_choice),
             };
             Some(Feed {
                 shape,
@@ -291,85 +389,105 @@ impl Session {
             })
         })?;
         self.runner.output_shape(&Call {
-            profile: self.profile_of(&feeds, lane)?,
+            profile: self.profile_of(&feeds, profile_choice)?,
             feeds: &feeds,
+            rows: 1,
             downloads: 0,
             cancel: &self.cancel,
         })
     }
 
+    /// Of an input that is held.
+    fn usual_shape(&self, track: &Track, profile_choice: ProfileChoice) -> Shape {
+        let profile = self.profiles_in(profile_choice).first();
+        match profile.and_then(|it| it.opt.0.get(&track.name)) {
+            Some(sizes) => Shape::collect(sizes.iter().map(|&size| size as usize)),
+            None => track.shape(1, 1),
+        }
+    }
+
+    /// Sets a GPU up for a signal's widest call before its first, so that one scratch serves all.
+    pub(super) fn expect(
+        &mut self,
+        widest: [usize; 2],
+        profile_choice: ProfileChoice,
+    ) -> Result<()> {
+        match self.runner.device() {
+            Some(_) => self.output_shape(widest, profile_choice).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Zeros for every input, over so many steps.
+    pub(super) fn silence(&self, steps: usize) -> Result<Latent> {
+        let zeros = |track: &Track| {
+            let value = Tensor::zeros(DataType::F32, &self.usual_shape(track, None))?;
+            Ok((track.name.clone(), value))
+        };
+        Ok(Latent {
+            values: Array2::zeros((self.signal_width()?, steps)),
+            held: self
+                .tracks()?
+                .held
+                .iter()
+                .map(zeros)
+                .collect::<Result<_>>()?,
+        })
+    }
+
     fn feeds_with<'a>(&self, given: impl Fn(&str) -> Option<Feed<'a>>) -> Result<Feeds<'a>> {
-        let feed = |(at, input): (usize, &Binding)| match self.usual_value(at, 1) {
-            Some((shape, value)) => Ok(Feed {
-                shape,
-                source: Source::Every(value),
-            }),
-            None => given(&input.name)
-                .with_context(|| format!("no value was given for the input {:?}", input.name)),
+        let feed = |(at, input): (usize, &Binding)| {
+            let usual = || {
+                let (shape, value) = self.usual_value(at, 1)?;
+                let source = Source::Every(value);
+                Some(Feed { shape, source })
+            };
+            given(&input.name)
+                .or_else(usual)
+                .with_context(|| format!("no value was given for the input {:?}", input.name))
         };
         self.inputs().iter().enumerate().map(feed).collect()
     }
 
-    fn profile_of(&self, feeds: &[Feed], lane: Lane) -> Result<usize> {
+    fn profile_of(&self, feeds: &[Feed], profile_choice: ProfileChoice) -> Result<usize> {
         let feeds = self.inputs().iter().zip(feeds);
         self.profile_for(
             feeds.map(|(input, feed)| (&*input.name, &*feed.shape)),
-            lane,
+            profile_choice,
         )
     }
 
     fn launch(
         &mut self,
         mut feeds: Feeds,
-        lane: Lane,
-        turn: Turn,
+        profile_choice: ProfileChoice,
+        mut state: Option<&mut State>,
         downloads: usize,
     ) -> Result<Shape> {
         self.cancel.check()?;
-        if turn == Turn::InStream {
-            self.check_stream()?;
-            for (at, feed) in feeds.iter_mut().enumerate() {
-                if let Some(shape) = self.state.shape(at) {
-                    (feed.shape, feed.source) = (shape.clone(), Source::Kept);
-                }
+        for (at, feed) in feeds.iter_mut().enumerate() {
+            if let Some(shape) = state.as_ref().and_then(|state| state.shape(at)) {
+                (feed.shape, feed.source) = (shape.clone(), Source::Kept(0));
             }
         }
         let call = Call {
-            profile: self.profile_of(&feeds, lane)?,
+            profile: self.profile_of(&feeds, profile_choice)?,
             feeds: &feeds,
+            rows: 1,
             downloads,
             cancel: &self.cancel,
         };
-        let state = (turn == Turn::InStream).then_some(&mut self.state);
-        self.runner.launch(&call, state)
+        self.runner.launch(&call, state.as_mut_slice())
     }
 
-    /// Notes that a call which was launched has not reached its caller.
-    pub(super) fn fail(&mut self, turn: Turn) {
-        self.runner.abandon();
-        if turn == Turn::InStream {
-            self.state.spoil();
-        }
+    /// For work that may get by without a call.
+    pub(super) fn check_usable(&mut self) -> Result<()> {
+        Ok(self.runner.device().map_or(Ok(()), |_| lost::check())?)
     }
 
-    fn check_stream(&self) -> Result<()> {
-        ensure!(
-            !self.state.is_spoiled(),
-            "an earlier call of this stream failed, and its audio is lost; reset the stream"
-        );
-        Ok(())
-    }
-
-    /// What the stream's last call left for an input. None before the first.
-    pub fn state(&mut self, input: &str) -> Result<Option<Tensor>> {
-        self.check_stream()?;
-        let kept = self.place_of(input);
-        let kept = kept.filter(|&at| self.state.shape(at).is_some());
-        kept.map(|at| self.runner.fetch(&self.state, at))
-            .transpose()
-    }
-
-    pub fn reset_stream(&mut self) {
-        self.state.reset();
+    /// What the last call left in `state` for an input. None before the first.
+    pub fn fetch(&mut self, state: &State, input: &str) -> Result<Option<Tensor>> {
+        let kept = self.place_of(input).filter(|&at| state.shape(at).is_some());
+        kept.map(|at| self.runner.fetch(state, at)).transpose()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::sequence::Sequence;
 use super::tracks::{Track, Tracks};
-use crate::backend::call::{Feed, Padding, Rows, Source};
+use crate::backend::call::{Feed, Rows, Source};
 use crate::backend::{Tensor, Tensors};
 use crate::onnx::DataType;
 use crate::refusal::Refusal;
@@ -82,11 +82,10 @@ impl<'a> Signal<'a> {
     }
 }
 
-/// Steps of a signal, which may pass its end.
+/// Steps of a signal. Zeros stand for those past its end.
 pub struct Stretch<'a> {
     pub signal: Signal<'a>,
     pub steps: Range<usize>,
-    pub padding: Padding,
 }
 
 impl Tracks {
@@ -96,21 +95,17 @@ impl Tracks {
             .filter(|track| track.time_axis() == Some(track.sizes.len() - 1) && track.rate() == 1)
     }
 
-    /// The model's inputs for one call. A span that passes the end repeats the last latent.
+    /// The model's inputs for one call.
     pub fn inputs(&self, latent: &dyn Sequence, steps: Range<usize>) -> Result<Tensors> {
-        let (signal, padding) = (Signal::Host(latent), Padding::LastStep);
-        Stretch {
-            signal,
-            steps,
-            padding,
-        }
-        .to_inputs(self)
+        let signal = Signal::Host(latent);
+        Stretch { signal, steps }.to_inputs(self)
     }
 }
 
 impl Stretch<'_> {
     fn present(&self) -> Range<usize> {
-        self.steps.start..self.steps.end.min(self.signal.length())
+        let length = self.signal.length();
+        self.steps.start.min(length)..self.steps.end.min(length)
     }
 
     /// Lends `work` this stretch as each input that runs along time, in the type that it has.
@@ -142,10 +137,7 @@ impl Stretch<'_> {
                             width: length * size,
                             count,
                         };
-                        Source::Device(
-                            whole.columns(present.start * size..present.end * size),
-                            self.padding,
-                        )
+                        Source::Device(whole.columns(present.start * size..present.end * size))
                     }
                 },
             });
@@ -219,11 +211,7 @@ impl Stretch<'_> {
                 *out = convert(value)
             });
         }
-        match self.padding {
-            Padding::Silence => rest.fill(T::zeroed()),
-            Padding::LastStep if rest.is_empty() => {}
-            Padding::LastStep => rest.assign(&present.slice(s![.., .., -1..])),
-        }
+        rest.fill(T::zeroed());
         Ok(())
     }
 }

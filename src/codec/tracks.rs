@@ -4,13 +4,15 @@
 //! has in a step, so that windows and streams need not know of layouts or rates.
 
 use super::sequence::{Latent, Sequence};
-use crate::artifacts::Codec;
+use crate::artifacts::{Codec, CodecSpec};
 use crate::audio::gaussian;
 use crate::backend::call::Shape;
 use crate::backend::{Binding, Tensor, Tensors};
 use crate::inspect::contract::{self, Contract, Size};
 use crate::onnx::{DataType, Dim};
+use crate::passes::adapt::lengths::Lengths;
 use crate::refusal::Refusal;
+use crate::time::time_axis_of;
 use anyhow::{Context, Result, ensure};
 use ndarray::{Array2, Axis};
 use rand::rngs::ChaCha8Rng;
@@ -22,25 +24,31 @@ const STRETCH: usize = 256;
 const MOST_ROWS: usize = 1 << 20;
 
 /// One input.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Track {
     pub name: String,
     pub sizes: Vec<Size>,
     pub is_integer: bool,
     /// How many values an integer may have, where that is known.
     pub codebook: Option<u32>,
+    /// As in a contract.
+    pub fill: Option<f32>,
+    pub sample: Option<f32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tracks {
     /// At least one.
     pub timed: Vec<Track>,
     /// Those that have one value for the whole signal.
     pub held: Vec<Track>,
+    /// The model's own state. A signal may hold its start among its held values.
+    pub state: Vec<Track>,
+    pub lengths: Lengths,
 }
 
 impl Track {
-    /// Time is taken to be the last axis that is open. `usual` is a shape that the input takes.
+    /// `usual` is a shape that the input takes.
     pub fn declared(input: &Binding, usual: Option<&Vec<u64>>) -> Self {
         let unranked = [Dim::Fixed(1), Dim::UNNAMED, Dim::UNNAMED];
         let dims = if input.dims.is_empty() {
@@ -48,10 +56,7 @@ impl Track {
         } else {
             &input.dims[..]
         };
-        let time = dims.iter().rposition(|dim| dim.fixed().is_none());
-        let time = time
-            .filter(|&axis| axis > 0 || dims.len() < 3)
-            .unwrap_or(dims.len() - 1);
+        let time = time_axis_of(dims);
         let size = |(axis, dim): (usize, &Dim)| match dim.fixed() {
             _ if axis == time => Size::PerLatent(1),
             None if axis == 0 => Size::Batch,
@@ -63,7 +68,20 @@ impl Track {
             name: input.name.clone(),
             sizes: dims.iter().enumerate().map(size).collect(),
             is_integer: !input.data_type.is_float(),
-            codebook: None,
+            ..Self::default()
+        }
+    }
+
+    /// A batch can only be on the first axis.
+    pub fn of_state(input: &Binding) -> Self {
+        let size = |(axis, dim): (usize, &Dim)| match (dim.fixed(), axis) {
+            (Some(size), _) => Size::Fixed(size),
+            (None, 0) => Size::Batch,
+            (None, _) => Size::Any,
+        };
+        Self {
+            sizes: input.dims.iter().enumerate().map(size).collect(),
+            ..Self::declared(input, None)
         }
     }
 
@@ -110,6 +128,9 @@ impl Track {
 
     /// Seeded noise or codes. Every codebook has the codes 0 and 1.
     fn noise(&self, count: usize, seed: u64) -> Vec<f32> {
+        if let Some(open) = self.fill {
+            return vec![open; count];
+        }
         if !self.is_integer {
             return gaussian(count, seed);
         }
@@ -133,7 +154,7 @@ impl Tracks {
     pub fn lone(track: Track) -> Self {
         Self {
             timed: vec![track],
-            held: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -166,18 +187,60 @@ impl Tracks {
                 sizes,
                 is_integer,
                 codebook: None,
+                fill: binding.fill,
+                sample: binding.sample,
             }
         };
         let all = contract.inputs.iter().map(track);
         let (mut timed, held): (Vec<_>, _) = all.partition(|track| track.time_axis().is_some());
+        timed.sort_by_key(|track| track.fill.is_some());
         let is_lone = timed.len() == 1;
-        for track in timed.iter_mut().filter(|track| track.is_integer || is_lone) {
+        for track in timed
+            .iter_mut()
+            .filter(|track| track.is_integer && track.fill.is_none() || is_lone)
+        {
             track.codebook = codec.codebook_size;
         }
         let are_known = timed
             .iter()
             .all(|track| track.rows().is_some_and(|rows| rows <= MOST_ROWS));
-        (!timed.is_empty() && are_known).then_some(Self { timed, held })
+        (!timed.is_empty() && are_known).then_some(Self {
+            timed,
+            held,
+            state: Vec::new(),
+            lengths: contract.lengths.clone(),
+        })
+    }
+
+    /// For a decoder that has not been loaded.
+    pub fn of(spec: &CodecSpec) -> Self {
+        let promised = Self::promised(&spec.recipe.decoder.contract, &spec.codec);
+        promised.unwrap_or(Self::any(spec.codec.codebook_size))
+    }
+
+    /// A call's inputs as a file of latents holds them: each with a name, and codes as integers.
+    pub fn as_stored(&self, inputs: Tensors) -> Result<Tensors> {
+        let stored = |(name, value): (String, Tensor)| {
+            let track = self
+                .timed
+                .iter()
+                .find(|track| track.name == name || name.is_empty());
+            let is_code = track.is_some_and(|track| track.is_integer || track.codebook.is_some());
+            let name = if name.is_empty() {
+                "latent".into()
+            } else {
+                name
+            };
+            Ok((
+                name,
+                if is_code {
+                    value.converted(DataType::I64)?
+                } else {
+                    value
+                },
+            ))
+        };
+        inputs.into_iter().map(stored).collect()
     }
 
     /// The model's only input, if it has no other.
@@ -244,8 +307,10 @@ impl Tracks {
         let value = |track: &Track| {
             let shape = track.shape(1, 1);
             let value = match shape.iter().product() {
-                _ if track.is_integer => Tensor::zeros(DataType::I64, &shape),
-                1 => Tensor::filled(DataType::F32, &shape, 1.0),
+                _ if track.is_integer => {
+                    Tensor::filled(DataType::I64, &shape, track.sample.unwrap_or(0.0))
+                }
+                1 => Tensor::filled(DataType::F32, &shape, track.sample.unwrap_or(1.0)),
                 _ => Tensor::noise(&shape, 0),
             };
             Ok((track.name.clone(), value?))

@@ -15,6 +15,7 @@ pub use scratch::ScratchDir;
 pub use scratch::remove_unfinished;
 pub use spool::Spool;
 
+pub use leftovers::Swept;
 pub use paths::{
     create_dir, entries, env_path, folder_of, is_same_file, is_stdout, lock, map, name_of, open,
     refuse_folder, relative, resolved, stays_inside, user_cache, with_suffix,

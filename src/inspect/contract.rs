@@ -4,9 +4,11 @@ use super::structure::{self, Attention};
 use crate::audio::SampleFormat;
 use crate::backend::profile::{Shapes, dynamic_inputs};
 use crate::onnx::{Dim, Graph, Index, ValueInfo};
+use crate::passes::adapt::lengths::Lengths;
 use crate::passes::limiter;
 use crate::passes::record::Record;
-use anyhow::{Context, Error, Result, bail, ensure};
+pub use crate::time::Size;
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -15,6 +17,9 @@ use std::collections::BTreeMap;
 pub struct Contract {
     pub inputs: BTreeMap<String, Binding>,
     pub outputs: BTreeMap<String, Binding>,
+    /// Inputs of the source that are filled in, each with the input whose length it holds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub lengths: Lengths,
     /// The kind that every attention block has.
     pub attention: Option<Attention>,
     /// The fewest and the most blocks.
@@ -29,47 +34,12 @@ pub struct Binding {
     #[serde(rename = "type")]
     pub data_type: Option<String>,
     pub shape: Vec<Size>,
-}
-
-/// A number, `"L"` or `"4096*L"` for a multiple of the length in latents, `"B"` for the batch, or
-/// `"?"` for any.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Dim", into = "Dim")]
-pub enum Size {
-    Fixed(u64),
-    PerLatent(u64),
-    Batch,
-    Any,
-}
-
-impl TryFrom<Dim> for Size {
-    type Error = Error;
-
-    fn try_from(dim: Dim) -> Result<Self> {
-        let text = match dim {
-            Dim::Fixed(size) => return Ok(Self::Fixed(size)),
-            Dim::Open(text) => text.replace(' ', ""),
-        };
-        match (text.as_str(), text.strip_suffix("*L").map(str::parse)) {
-            ("?", _) => Ok(Self::Any),
-            ("B", _) => Ok(Self::Batch),
-            ("L", _) => Ok(Self::PerLatent(1)),
-            (_, Some(Ok(factor @ 1..))) => Ok(Self::PerLatent(factor)),
-            _ => bail!("expected a number, \"L\", \"4096*L\", \"B\" or \"?\", found {text:?}"),
-        }
-    }
-}
-
-impl From<Size> for Dim {
-    fn from(size: Size) -> Self {
-        match size {
-            Size::Fixed(size) => Self::Fixed(size),
-            Size::PerLatent(1) => Self::Open("L".into()),
-            Size::PerLatent(factor) => Self::Open(format!("{factor}*L")),
-            Size::Batch => Self::Open("B".into()),
-            Size::Any => Self::Open("?".into()),
-        }
-    }
+    /// For a mask: the value that hides nothing, which it has where the caller gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fill: Option<f32>,
+    /// For a held input: what the checks give it where they have no example.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<f32>,
 }
 
 impl Contract {
@@ -147,7 +117,9 @@ impl Contract {
                         node.map_or(String::new(), |node| format!(", at {}", node.label()))
                     )
                 };
-                wanted.check(binding, with_types).with_context(place)?;
+                wanted
+                    .check(binding, with_types, side == "input")
+                    .with_context(place)?;
             }
         }
         Ok(())
@@ -269,12 +241,17 @@ impl Contract {
 
 impl Binding {
     /// Exporters leave axes open that are in fact fixed, so an open axis fits any size.
-    fn check(&self, binding: &ValueInfo, with_type: bool) -> Result<()> {
+    fn check(&self, binding: &ValueInfo, with_type: bool, is_input: bool) -> Result<()> {
         let found = binding
             .element_type()
             .map_or("no tensor".into(), |data_type| data_type.to_string());
         if let Some(wanted) = self.data_type.as_ref().filter(|_| with_type) {
-            ensure!(*wanted == found, "expected {wanted}, found {found}");
+            // A signal is converted to whichever float its precision has given the input.
+            let are_floats = is_input && [wanted, &found].iter().all(|it| it.contains("float"));
+            ensure!(
+                *wanted == found || are_floats,
+                "expected {wanted}, found {found}"
+            );
         }
         let Some(dims) = binding.dims() else {
             return Ok(());

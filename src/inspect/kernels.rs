@@ -14,12 +14,14 @@ pub struct Rates {
     pub terabytes_per_second: f64,
 }
 
-impl Rates {
+impl Default for Rates {
     /// About what an H100 sustains in 16 bits.
-    pub const USUAL: Self = Self {
-        tflop_per_second: 700.0,
-        terabytes_per_second: 2.8,
-    };
+    fn default() -> Self {
+        Self {
+            tflop_per_second: 700.0,
+            terabytes_per_second: 2.8,
+        }
+    }
 }
 
 /// None stands for a figure that cannot be told.

@@ -3,16 +3,15 @@
 pub mod codes;
 pub mod contract;
 mod data_flow;
-#[cfg(any(feature = "cli", test))]
 pub mod kernels;
+pub mod masks;
 mod slices;
 pub mod spec;
 pub mod structure;
-#[cfg(any(feature = "cli", test))]
 pub mod summary;
 #[cfg(test)]
 mod tests;
+pub mod timing;
 pub mod trunks;
 pub mod unbuildable;
-#[cfg(any(feature = "cli", test))]
 pub mod vocoder;

@@ -183,7 +183,6 @@ fn has_band_mask(index: &Index, softmax: &Node) -> bool {
 }
 
 /// The value that most blocks have.
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `inspect`"))]
 pub fn usual(blocks: &[Block], value: impl Fn(&Block) -> Option<i64>) -> Option<i64> {
     let mut counts: BTreeMap<i64, usize> = BTreeMap::new();
     for value in blocks.iter().filter_map(value) {

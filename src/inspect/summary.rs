@@ -1,7 +1,9 @@
 //! Everything that `inspect` reports.
 
+use super::contract::Contract;
 use super::spec::ModelSpec;
 use super::structure::{self, Attention, Block};
+use super::timing::TimeSummary;
 use super::unbuildable::{self, Unbuildable};
 use super::vocoder;
 use crate::limiter::Ceiling;
@@ -38,6 +40,7 @@ pub struct Summary {
     pub tail: Tail,
     pub grafted: Option<Graft>,
     pub structure: Structure,
+    pub time: Option<TimeSummary>,
 }
 
 #[derive(Default, Serialize)]
@@ -82,7 +85,7 @@ impl Summary {
     pub fn new(
         model: &Model,
         spec: ModelSpec,
-        recipe: Option<String>,
+        (recipe, contract): (Option<String>, Option<&Contract>),
         output: Option<&str>,
     ) -> Self {
         let (graph, header, index) = (&model.graph, &model.header, Index::new(&model.graph));
@@ -135,6 +138,7 @@ impl Summary {
             tail: describe_tail(&index, output)
                 .unwrap_or_else(|error| no_tail(format!("{error:#}"))),
             grafted: graft(&index),
+            time: TimeSummary::of(model, contract, output),
             structure: Structure {
                 blocks: each_block.len(),
                 width: structure::usual(&each_block, |block| block.width),

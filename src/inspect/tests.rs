@@ -12,7 +12,7 @@ fn summary(model: &Model) -> Summary {
     Summary::new(
         model,
         ModelSpec::new(model, &Shapes::default(), None, None).unwrap(),
-        None,
+        (None, None),
         None,
     )
 }

@@ -4,7 +4,7 @@
 
 use super::data_flow::DataFlow;
 use crate::onnx::{DataType, Index, Model, Node, Types};
-use crate::passes::lower;
+use crate::passes::{axes, lower};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -107,11 +107,20 @@ fn failure(
     });
     match node.standard_op() {
         op if MISSING.contains(&op) => Some(("TensorRT does not have the operator".into(), false)),
-        "STFT" if matches!(index.sizes(input), Some([_, _, Some(2)])) => {
+        "STFT" if matches!(index.sizes(input).as_deref(), Some([_, _, Some(2)])) => {
             Some(("TensorRT takes only a real signal".into(), false))
         }
         "NonZero" | "NonMaxSuppression" => {
             in_rtx("does not have the operator, whose result has a size that depends on the data")
+        }
+        "ScatterElements" | "ScatterND"
+            if node.text("reduction").is_some_and(|it| it != b"none") =>
+        {
+            in_rtx("does not take it with a reduction")
+        }
+        "Squeeze" if axes::is_bare_squeeze(node) && has_open_batch(index, input) => {
+            let why = "TensorRT needs its axes where the batch is open; the pipeline names them";
+            Some((why.into(), false))
         }
         _ if is_shaped_by_data => in_rtx("cannot take a shape that depends on the data"),
         "Attention" => match lower::unparsed_feature(node) {
@@ -123,4 +132,13 @@ fn failure(
         },
         _ => None,
     }
+}
+
+/// TensorRT takes a bare Squeeze of a length that cannot be 1, but a batch always can.
+fn has_open_batch(index: &Index, tensor: &str) -> bool {
+    let inputs = index.graph.fed_inputs().into_iter();
+    let shapes = inputs.filter_map(|it| index.extents(it.name()).filter(|it| it.len() > 1));
+    let batches = Vec::from_iter(shapes.map(|it| &it[0]).filter(|it| it.fixed().is_none()));
+    let mut sizes = index.extents(tensor).into_iter().flatten();
+    sizes.any(|size| batches.contains(&size))
 }

@@ -5,7 +5,7 @@ use super::host::Limiter;
 use super::{BLOCK, LimiterParams};
 use std::ops::Range;
 
-pub struct Stream {
+pub struct StreamLimiter {
     limiter: Limiter,
     channels: usize,
     margin: usize,
@@ -16,11 +16,11 @@ pub struct Stream {
 
 /// A stretch of the signal with enough around it to limit it.
 pub struct Part<'a> {
-    stream: &'a Stream,
+    stream: &'a StreamLimiter,
     frames: Range<usize>,
 }
 
-impl Stream {
+impl StreamLimiter {
     pub fn new(params: &LimiterParams, channels: usize) -> Self {
         Self {
             limiter: Limiter::new(params, channels),

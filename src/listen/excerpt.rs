@@ -21,8 +21,6 @@ const SPECTROGRAM_FRAMES: usize = 1024;
 pub const SPECTROGRAM_RANGE_DB: f64 = 110.0;
 /// The rounding error is at most half a step, so a byte holds it in so many parts of one.
 pub const ERROR_STEPS: f32 = 254.0;
-/// A moment in the last tenth of a second would leave nothing to hear after it.
-const ENDS_PER_SECOND: usize = 10;
 
 /// Samples are little-endian and in base64.
 #[derive(Serialize)]
@@ -70,12 +68,8 @@ pub fn choose(
     let mut chosen: Vec<usize> = Vec::new();
     for point in order {
         let frame = point * OUTLINE_FRAMES;
-        let holds = |&other: &usize| {
-            (0..length).contains(&frame.wrapping_sub(start_for(take, other, length)))
-        };
-        let is_at_the_end =
-            frame + OUTLINE_FRAMES + format.rate as usize / ENDS_PER_SECOND > take.frames;
-        let is_worth_it = outline[point].gain < 1.0 && !is_at_the_end && !chosen.iter().any(holds);
+        let holds = |&other: &usize| frames_around(take, other, length).contains(&frame);
+        let is_worth_it = outline[point].gain < 1.0 && !chosen.iter().any(holds);
         if chosen.len() < count && (chosen.is_empty() || is_worth_it) {
             chosen.push(point);
         }
@@ -84,12 +78,14 @@ pub fn choose(
     chosen.into_iter().map(cut).collect()
 }
 
-fn start_for(take: &Rendered, point: usize, length: usize) -> usize {
-    (point * OUTLINE_FRAMES)
-        .saturating_sub(length / 2)
-        .min(take.frames - length)
-        / BLOCK
-        * BLOCK
+/// They start on a block, so those that reach the input's end are up to a block more than `length`.
+fn frames_around(take: &Rendered, point: usize, length: usize) -> Range<usize> {
+    let start = (point * OUTLINE_FRAMES).saturating_sub(length / 2);
+    let start = start.min(take.frames - length);
+    match start + length == take.frames {
+        true => start / BLOCK * BLOCK..take.frames,
+        false => start / BLOCK * BLOCK..start / BLOCK * BLOCK + length,
+    }
 }
 
 /// `length` frames around a point of the outline.
@@ -101,7 +97,8 @@ fn cut(
     params: &LimiterParams,
 ) -> Result<Excerpt> {
     let (around, channels) = (point * OUTLINE_FRAMES, format.channels);
-    let start = start_for(take, point, length);
+    let frames = frames_around(take, point, length);
+    let (start, length) = (frames.start, frames.len());
     let samples = start * channels..(start + length) * channels;
     let raw: Vec<f32> = take.read(RAW, samples.clone())?;
     let limited_pcm: Vec<i16> = take.read(LIMITED, samples.clone())?;

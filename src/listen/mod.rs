@@ -5,4 +5,5 @@ mod page;
 mod run;
 mod tracks;
 
-pub use run::{MEMBERS, PAGE, Takes};
+pub use run::{Clips, MEMBERS, PAGE};
+pub use tracks::Rendered;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// The page holds at most this much audio, about 20 MB, however long the inputs are.
-const EMBEDDED_SAMPLES: usize = 24 * 44_100 * 2;
+const EMBEDDED_SAMPLES: usize = 22 * 44_100 * 2;
 const EXCERPT_SECONDS: usize = 3;
 const MOST_MOMENTS: usize = 6;
 const OVERVIEW_POINTS: usize = 1200;
@@ -113,10 +113,12 @@ fn overview(ceiling: Ceiling) -> Markup {
             span.of-raw { "raw" }
             span { "limited" }
             @if !ceiling.is_off() { span.of-ceiling { "ceiling " (ceiling) } }
+            "FS is full scale."
         }
         div role="status" { .row.notice #missed hidden { span #missed-why {} button #nearest {} } }
         h3 { "Moments with the most gain reduction" }
         .row #moments {}
+        p.soft { "The first is the deepest in the whole input. Each next one is the deepest outside the excerpts before it." }
     }
 }
 
@@ -152,7 +154,7 @@ fn player() -> Markup {
     html! {
         h3 #excerpt-title {}
         (levels_chart("waveform", "The excerpt"))
-        .row {
+        .row #transport {
             button #play { "Play" }
             span #position role="timer" {}
             label { input #loop type="checkbox" autocomplete="off"; "Loop" }

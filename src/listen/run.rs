@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 const MOST_INPUTS: usize = 64;
 pub const PAGE: &str = "index.html";
 /// The models that a listening check runs.
-pub const MEMBERS: [Member; 3] = Member::BUILT;
+pub const MEMBERS: [Member; 3] = [Member::Limited, Member::Noclip, Member::Encoder];
 
-struct Take {
+struct Clip {
     name: String,
     folder: String,
     notes: Vec<String>,
@@ -31,15 +31,15 @@ struct Take {
 }
 
 /// The inputs, read before any model is opened.
-pub struct Takes<'a> {
-    takes: Vec<Take>,
+pub struct Clips<'a> {
+    clips: Vec<Clip>,
     format: Format,
     gain_db: f64,
     out: &'a Path,
     outputs: Outputs,
 }
 
-impl<'a> Takes<'a> {
+impl<'a> Clips<'a> {
     pub fn read(
         inputs: &[PathBuf],
         format: Format,
@@ -63,7 +63,7 @@ impl<'a> Takes<'a> {
         }
         let read = |(path, folder): (&PathBuf, String)| {
             let (signal, notes) = audio::spool_for_codec(Reader::open(path)?, format, conversion)?;
-            Ok(Take {
+            Ok(Clip {
                 name: shown_name(path, inputs),
                 folder,
                 notes,
@@ -74,7 +74,7 @@ impl<'a> Takes<'a> {
             })
         };
         Ok(Self {
-            takes: inputs
+            clips: inputs
                 .iter()
                 .zip(folders)
                 .map(read)
@@ -88,28 +88,31 @@ impl<'a> Takes<'a> {
 
     /// Writes each input's tracks into a folder of its own, and the page beside them. One model is
     /// open at a time, so that the full-size SAME-L needs the memory of one.
-    pub fn render(mut self, models: &Models, chunking: Chunking) -> Result<Vec<Rendered>> {
+    pub fn render(mut self, mut models: Models, chunking: Chunking) -> Result<Vec<Rendered>> {
         self.outputs.clone().reading(models.files())?;
-        self.encode(models, chunking)?;
-        self.decode_raw(models, chunking)?;
+        self.encode(&models, chunking)?;
+        self.decode_raw(&models, chunking)?;
 
         log::info!("decoding with the limiter");
-        let (mut limited, mut rendered) = (models.decoder(Member::Limited, chunking)?, Vec::new());
+        let (mut limited, mut rendered) =
+            (models.scheduler(Member::Limited, chunking)?, Vec::new());
+        // The models are loaded, and may be in this very folder.
+        models.locks.clear();
         let _lock = folder::lock(self.out)?;
         let params = &models.spec.tail.params;
-        for take in self.takes {
+        for clip in self.clips {
             let mut tracks =
-                Tracks::create(self.out, take.folder, self.format, params, take.frames)?;
+                Tracks::create(self.out, clip.folder, self.format, params, clip.frames)?;
             let mut pcm = Spool::new(self.format.channels)?;
-            limited.decode(&take.signal, None, |piece| pcm.append(&piece.values()?))?;
+            limited.decode(&clip.signal, None, |piece| pcm.append(&piece.values()?))?;
             let (mut raw_frames, mut pcm_frames) = (0..0, 0..0);
-            for (frames, keep) in take.calls {
+            for (frames, keep) in clip.calls {
                 raw_frames = raw_frames.end..raw_frames.end + frames;
                 pcm_frames = pcm_frames.end..pcm_frames.end + keep.len();
-                let raw = take.raw.read(raw_frames.clone())?;
+                let raw = clip.raw.read(raw_frames.clone())?;
                 tracks.add(&raw, &pcm.read(pcm_frames.clone())?, keep)?;
             }
-            rendered.push(tracks.finish(take.name, take.notes)?);
+            rendered.push(tracks.finish(clip.name, clip.notes)?);
         }
         let (name, ceiling) = (&models.name, models.spec.params().ceiling);
         let mut about = vec![format!(
@@ -126,11 +129,11 @@ impl<'a> Takes<'a> {
 
     fn encode(&mut self, models: &Models, chunking: Chunking) -> Result<()> {
         log::info!("encoding with {}", models.backend.name());
-        let mut encoder = models.encoder(chunking)?;
-        for take in &mut self.takes {
-            take.signal = encoder
-                .encode(&take.signal, None)
-                .with_context(|| format!("cannot encode {}", take.name))?;
+        let mut encoder = models.scheduler(Member::Encoder, chunking)?;
+        for clip in &mut self.clips {
+            clip.signal = encoder
+                .encode(&clip.signal, None)
+                .with_context(|| format!("cannot encode {}", clip.name))?;
         }
         Ok(())
     }
@@ -138,16 +141,16 @@ impl<'a> Takes<'a> {
     fn decode_raw(&mut self, models: &Models, chunking: Chunking) -> Result<()> {
         log::info!("decoding without the limiter");
         let (mut noclip, channels) = (
-            models.decoder(Member::Noclip, chunking)?,
+            models.scheduler(Member::Noclip, chunking)?,
             self.format.channels,
         );
-        for Take {
+        for Clip {
             name,
             signal,
             raw,
             calls,
             ..
-        } in &mut self.takes
+        } in &mut self.clips
         {
             let keep = |piece: Piece| {
                 ensure!(

@@ -1,9 +1,11 @@
 //! Latency, real-time factor and scratch memory, by length and profile.
 
+use super::streams::{StreamTiming, Streams, percentile};
+use crate::artifacts::index::Index;
 use crate::artifacts::{Context as Memory, Kind, Member, Overrides, folder};
 use crate::audio::SampleFormat;
 use crate::backend::{Runtime, Tensor, Tensors};
-use crate::codec::{Chunking, Decoder, Lane, Models, Sequence, Session};
+use crate::codec::{Chunking, Models, ProfileChoice, Scheduler, Sequence, Session};
 use crate::files;
 use crate::onnx::Model;
 use anyhow::{Context, Result, ensure};
@@ -19,6 +21,8 @@ pub struct Request<'a> {
     pub runs: u32,
     pub warmup: u32,
     pub lists_kernels: bool,
+    /// Times these in place of whole signals.
+    pub streams: Option<Streams>,
 }
 
 #[derive(Serialize)]
@@ -28,12 +32,14 @@ pub struct Timings {
     engines_executed: bool,
     pub notes: Vec<String>,
     pub timings: Vec<Timing>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<StreamTiming>,
 }
 
 #[derive(Serialize)]
 pub struct Timing {
     pub model: String,
-    pub profile: Lane,
+    pub profile: ProfileChoice,
     pub latents: u32,
     audio_seconds: f64,
     pub p50_ms: f64,
@@ -60,7 +66,7 @@ pub struct Kernel {
 
 /// An open model with one input.
 enum Timed {
-    Decoder(Decoder),
+    Decoder(Box<Scheduler>),
     /// With the frames of audio that make one latent.
     Audio(Session, usize),
 }
@@ -94,7 +100,8 @@ impl Request<'_> {
     pub fn run(&self, path: &Path, runtime: &Runtime) -> Result<Timings> {
         let (mut found, as_built) = (Vec::new(), &Overrides::default());
         if path.is_dir() {
-            for built in folder::scan(path, [])?.built {
+            let _lock = folder::lock_to_read(path);
+            for built in Index::to_update(path)?.finished_forms()? {
                 for member in [Member::Limited, Member::Encoder]
                     .into_iter()
                     .filter(|&member| built.has(member))
@@ -106,7 +113,7 @@ impl Request<'_> {
                 }
             }
         } else {
-            let runnable = folder::named_runnable(path, &*runtime.backend()?)?;
+            let runnable = folder::named_runnable(path, &*runtime.backend_for(Some(path))?)?;
             let graph = runnable.graph.map(|graph| graph.load()).transpose()?;
             let takes_audio = |model: Model| {
                 let inputs = model.graph.fed_inputs();
@@ -119,6 +126,7 @@ impl Request<'_> {
             };
             found.push((Models::of_file(path, member, as_built, runtime)?, member));
         }
+        found.retain(|(_, member)| self.streams.is_none() || *member == Member::Limited);
         let backend = &found.first().context("there is nothing to time")?.0.backend;
         let mut all = Timings {
             format: 1,
@@ -126,6 +134,7 @@ impl Request<'_> {
             engines_executed: backend.runs_engines(),
             notes: Vec::new(),
             timings: Vec::new(),
+            streams: Vec::new(),
         };
         for (models, member) in &found {
             let path = models
@@ -137,10 +146,15 @@ impl Request<'_> {
                 "only some of the plans in {} run on this GPU",
                 path.display()
             );
-            all.timings.extend(
-                self.time(models, *member, path)
-                    .with_context(|| format!("cannot time {}", path.display()))?,
-            );
+            let timed = match self.streams {
+                Some(streams) => {
+                    (streams.time(models, [self.warmup, self.runs])).map(|it| all.streams.push(it))
+                }
+                None => self
+                    .time(models, *member, path)
+                    .map(|it| all.timings.extend(it)),
+            };
+            timed.with_context(|| format!("cannot time {}", path.display()))?;
             all.notes.extend(models.backend.take_notes());
         }
         all.notes.sort();
@@ -151,8 +165,13 @@ impl Request<'_> {
     fn time(&self, models: &Models, member: Member, path: &Path) -> Result<Vec<Timing>> {
         let hop = models.spec.codec.samples_per_latent;
         let mut timed = match member {
-            Member::Encoder => Timed::Audio(models.encoder(Chunking::Windows)?.session, hop),
-            _ => Timed::Decoder(models.decoder(member, Chunking::Windows)?),
+            Member::Encoder => Timed::Audio(
+                models
+                    .scheduler(Member::Encoder, Chunking::Windows)?
+                    .session,
+                hop,
+            ),
+            _ => Timed::Decoder(models.scheduler(member, Chunking::Windows)?.into()),
         };
         // A plan with no manifest shows what it takes only once it is open.
         if timed.session().signal()?.name == "audio"
@@ -169,23 +188,27 @@ impl Request<'_> {
             .join(files::name_of(path))
             .display()
             .to_string();
-        let lanes = timed
-            .session()
-            .lanes()
-            .into_iter()
-            .filter(|lane| self.profile.is_none_or(|only| only == lane.unwrap_or(0)));
+        let profile_choices =
+            timed
+                .session()
+                .profile_choices()
+                .into_iter()
+                .filter(|profile_choice| {
+                    self.profile
+                        .is_none_or(|only| only == profile_choice.unwrap_or(0))
+                });
         let mut timings = Vec::new();
-        for lane in lanes {
+        for profile_choice in profile_choices {
             for &latents in lengths {
                 let inputs = timed.input(latents as usize)?;
                 let session = timed.session();
                 let inputs = session.fit(inputs)?;
-                if session.check_admits(&inputs, lane).is_err() {
+                if session.check_admits(&inputs, profile_choice).is_err() {
                     continue;
                 }
                 log::info!("timing {} at {latents} latents", files::name_of(path));
                 let [engine, end_to_end] =
-                    self.times(&mut timed, &inputs, lane, Chunking::OneCall)?;
+                    self.times(&mut timed, &inputs, profile_choice, Chunking::OneCall)?;
                 let [p50_ms, p90_ms, p99_ms] =
                     [50, 90, 99].map(|percent| percentile(&engine, percent));
                 let device = timed.session().runner.device();
@@ -202,7 +225,7 @@ impl Request<'_> {
                     f64::from(latents) * hop as f64 / f64::from(models.spec.params().sample_rate());
                 timings.push(Timing {
                     model: model.clone(),
-                    profile: lane,
+                    profile: profile_choice,
                     latents,
                     audio_seconds,
                     p50_ms,
@@ -237,7 +260,7 @@ impl Request<'_> {
         &self,
         timed: &mut Timed,
         inputs: &Tensors,
-        lane: Lane,
+        profile_choice: ProfileChoice,
         chunking: Chunking,
     ) -> Result<[Vec<f64>; 2]> {
         let signal = timed.session().tracks()?.latent(inputs.clone())?;
@@ -245,12 +268,12 @@ impl Request<'_> {
         for run in 0..self.warmup + self.runs {
             let end_to_end = match timed {
                 Timed::Decoder(decoder) => {
-                    decoder.setting.chunking = chunking;
-                    decode(decoder, &signal, lane, &mut out)?
+                    decoder.chunking = chunking;
+                    decode(decoder, &signal, profile_choice, &mut out)?
                 }
                 Timed::Audio(session, _) => {
                     let (inputs, started) = (inputs.clone(), Instant::now());
-                    session.run_for_first(inputs, lane)?;
+                    session.run_for_first(inputs, profile_choice)?;
                     started.elapsed()
                 }
             };
@@ -268,23 +291,22 @@ impl Request<'_> {
 
 /// Times `decode_into`, with room for any format in `out`.
 fn decode(
-    decoder: &mut Decoder,
+    decoder: &mut Scheduler,
     latent: &dyn Sequence,
-    lane: Lane,
+    profile_choice: ProfileChoice,
     out: &mut Vec<i32>,
 ) -> Result<Duration> {
     let [frames, channels] = decoder.audio_shape(latent.width(), latent.length())?;
     out.resize(frames * channels, 0);
     let started = Instant::now();
     match decoder.format() {
-        SampleFormat::S16 => decoder.decode_into::<i16>(latent, lane, cast_slice_mut(out)),
-        SampleFormat::S24 => decoder.decode_into::<i32>(latent, lane, out),
-        SampleFormat::F32 => decoder.decode_into::<f32>(latent, lane, cast_slice_mut(out)),
+        SampleFormat::S16 => {
+            decoder.decode_into::<i16>(latent, profile_choice, cast_slice_mut(out))
+        }
+        SampleFormat::S24 => decoder.decode_into::<i32>(latent, profile_choice, out),
+        SampleFormat::F32 => {
+            decoder.decode_into::<f32>(latent, profile_choice, cast_slice_mut(out))
+        }
     }?;
     Ok(started.elapsed())
-}
-
-/// By nearest rank.
-fn percentile(sorted: &[f64], percent: usize) -> f64 {
-    sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }

@@ -6,9 +6,10 @@ use crate::artifacts::recipe::Recipe;
 use crate::artifacts::{FileKind, Outputs};
 use crate::backend::profile::Shapes;
 use crate::backend::tensorrt::plan;
-use crate::backend::{Backend, Runnable, Sizing, Tensor, Tensors, arrays};
+use crate::backend::{Backend, BackendChoice, Runnable, Runtime, Sizing, Tensor, Tensors, arrays};
 use crate::codec::Session;
 use crate::files;
+use crate::given::Given;
 use crate::limiter::Ceiling;
 use crate::onnx::{DataType, Dim, Model, state_output_for};
 use crate::passes::limiter;
@@ -18,7 +19,7 @@ use crate::report::Status;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The length of made-up inputs for a codec.
 const USUAL_LATENTS: u64 = 4;
@@ -28,17 +29,21 @@ const ARRAYS: FileKind = FileKind {
     starts: &[b"\x93NUMPY", b"PK\x03\x04"],
 };
 
-pub struct Request<'a> {
-    /// Each side's file and what runs it. B may be saved outputs.
-    pub sides: [(&'a Path, &'a dyn Backend); 2],
-    pub taps: &'a [String],
+/// Runs two graphs, or one on two runners, and finds where they part.
+#[derive(Clone, Debug, Default)]
+pub struct Compare {
+    /// For A and B.
+    pub(crate) backends: Option<[BackendChoice; 2]>,
+    pub(crate) taps: Vec<String>,
     /// None for seeded noise in `shapes`.
-    pub inputs: Option<&'a Path>,
-    pub shapes: Shapes,
-    pub save_inputs: Option<&'a Path>,
-    pub save_outputs: Option<&'a Path>,
-    pub outputs: Outputs,
-    pub tolerance: Tolerance,
+    pub(crate) inputs: Option<PathBuf>,
+    pub(crate) shapes: Shapes,
+    pub(crate) save_inputs: Option<PathBuf>,
+    pub(crate) save_outputs: Option<PathBuf>,
+    pub(crate) tolerance: Tolerance,
+    pub(crate) runtime: Runtime,
+    pub(crate) outputs: Outputs,
+    pub(crate) given: Given,
 }
 
 #[derive(Serialize)]
@@ -106,29 +111,55 @@ impl Side {
     }
 }
 
-impl Request<'_> {
-    pub fn run(&self) -> Result<Comparison> {
-        let ([(path_a, backend_a), (path_b, backend_b)], tolerance) = (self.sides, self.tolerance);
-        ensure!(
-            tolerance.absolute >= 0.0 && tolerance.relative >= 0.0,
-            "tolerances are zero or more"
-        );
+impl Compare {
+    fn runners(&self, a: &Path, b: Option<&Path>) -> Result<[Box<dyn Backend>; 2]> {
+        let usual = match (self.runtime.choice, b) {
+            (BackendChoice::Auto, None) => [BackendChoice::Cpu, BackendChoice::TensorRt],
+            (choice, _) => [choice; 2],
+        };
+        let plan = [a]
+            .into_iter()
+            .chain(b)
+            .find(|file| plan::origin_of(file).is_some());
+        let [of_a, of_b] = self.backends.unwrap_or(usual).map(|choice| {
+            Runtime {
+                choice,
+                ..self.runtime.clone()
+            }
+            .backend_for(plan)
+        });
+        let of_b = match b {
+            Some(_) => of_b,
+            None => of_b.context("with no B, A is compared with itself on the GPU"),
+        };
+        Ok([of_a?, of_b?])
+    }
+
+    /// B may be saved outputs.
+    pub(crate) fn compared(&self, path_a: &Path, b: Option<&Path>) -> Result<Comparison> {
+        let [backend_a, backend_b] = self.runners(path_a, b)?;
+        let (path_b, tolerance) = (b.unwrap_or(path_a), self.tolerance);
         let models = [path_a, path_b].into_iter().flat_map(folder::runnable_at);
         let outputs = self
             .outputs
             .clone()
             .reading(models.flat_map(|model| model.files()))?;
-        let mut outputs = outputs.reading([path_a, path_b].into_iter().chain(self.inputs))?;
+        let mut outputs =
+            outputs.reading([path_a, path_b].into_iter().chain(self.inputs.as_deref()))?;
         let mut claim = |path: Option<&Path>| path.map(|it| outputs.claim(it, ARRAYS)).transpose();
-        let saved = [claim(self.save_inputs)?, claim(self.save_outputs)?];
+        let saved = [
+            claim(self.save_inputs.as_deref())?,
+            claim(self.save_outputs.as_deref())?,
+        ];
         let inputs = self
             .inputs
+            .as_deref()
             .map_or_else(|| noise_for(path_a, &self.shapes), arrays::load)?;
-        let a = self.run_side(path_a, backend_a, &inputs)?;
+        let a = self.run_side(path_a, &*backend_a, &inputs)?;
         let mut b = if arrays::holds_arrays(path_b)? {
             saved_side(path_b)?
         } else {
-            self.run_side(path_b, backend_b, &inputs)?
+            self.run_side(path_b, &*backend_b, &inputs)?
         };
         b.match_outputs_of(&a)?;
         for (path, tensors) in saved.iter().zip([&a.inputs, &a.outputs]) {
@@ -164,7 +195,8 @@ impl Request<'_> {
                 path.display()
             );
             let mut model = Model::load(path)?;
-            order = taps::add(&mut model, self.taps).with_context(|| path.display().to_string())?;
+            order =
+                taps::add(&mut model, &self.taps).with_context(|| path.display().to_string())?;
             runnable = Runnable::of_model(model);
         }
         let mut session = Session::open(

@@ -3,3 +3,4 @@
 pub mod bench;
 pub mod compare;
 pub mod rows;
+pub mod streams;

@@ -6,10 +6,19 @@ use crate::backend::{Tensor, Tensors};
 use serde::Serialize;
 
 /// Two values agree if `|a - b| <= absolute + relative × |a|`.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Tolerance {
     pub absolute: f64,
     pub relative: f64,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self {
+            absolute: 1e-5,
+            relative: 1e-5,
+        }
+    }
 }
 
 #[derive(Serialize)]

@@ -25,6 +25,13 @@ impl Dim {
         }
     }
 
+    /// PyTorch's dynamo exporter names an axis as a multiple of another, such as `4*s97`.
+    pub fn factor(&self) -> Option<u64> {
+        let Self::Open(name) = self else { return None };
+        let factor = name.split_once('*')?.0.trim().parse().ok();
+        factor.filter(|factor| (1..=1 << 16).contains(factor))
+    }
+
     pub fn list(dims: &[Self]) -> String {
         format!(
             "[{}]",

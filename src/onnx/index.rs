@@ -1,7 +1,7 @@
 //! Who writes and who reads each tensor of a graph.
 
 use super::constant::{Constant, Writer};
-use super::sizes::{Size, Sizes};
+use super::sizes::{Extent, Size, Sizes};
 use super::{Graph, Node, TensorProto};
 use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
@@ -103,22 +103,34 @@ impl<'a> Index<'a> {
         self.constant(name)?.integers()
     }
 
+    /// A constant's only value.
+    pub fn scalar(&self, name: &str) -> Option<f64> {
+        self.constant(name)?.scalar()
+    }
+
     fn inferred(&self) -> &Sizes {
-        self.sizes.get_or_init(|| Sizes::infer(self.graph))
+        self.sizes.get_or_init(|| Sizes::as_declared(self.graph))
     }
 
     /// A tensor's shape, as far as declarations and the nodes before it show that.
-    pub fn sizes(&self, tensor: &str) -> Option<&[Size]> {
-        self.inferred().shapes.get(tensor).map(Vec::as_slice)
+    pub fn sizes(&self, tensor: &str) -> Option<Vec<Size>> {
+        let shape = self.inferred().shape(tensor)?;
+        Some(shape.iter().map(Extent::fixed).collect())
+    }
+
+    /// The same with each open size as a formula.
+    pub fn extents(&self, tensor: &str) -> Option<&[Extent]> {
+        self.inferred().shape(tensor)
     }
 
     pub fn rank(&self, tensor: &str) -> Option<usize> {
-        self.sizes(tensor).map(<[Size]>::len)
+        self.inferred().shape(tensor).map(<[Extent]>::len)
     }
 
     /// As `integers`, but also for a list that is computed from shapes, and known only in part.
     pub fn list(&self, tensor: &str) -> Option<Vec<Size>> {
-        self.inferred().list(tensor)
+        let list = self.inferred().list(tensor)?;
+        Some(list.into_iter().map(|item| item?.fixed()).collect())
     }
 
     /// The tensors that `roots` are computed from, roots included, going no further than `stop`.

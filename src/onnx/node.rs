@@ -3,6 +3,9 @@
 use super::{Attribute, DataType, Graph, Node};
 use std::collections::{HashMap, HashSet};
 
+/// The note on a node that `is_placed_noise`.
+pub const PLACED_NOISE: &str = "engine-build noise";
+
 impl Attribute {
     fn new(name: &str, kind: i32) -> Self {
         Self {
@@ -39,6 +42,13 @@ impl Attribute {
         Self {
             t: Some(Box::new(value)),
             ..Self::new(name, 4)
+        }
+    }
+
+    pub fn graph(name: &str, value: Graph) -> Self {
+        Self {
+            g: Some(Box::new(value)),
+            ..Self::new(name, 5)
         }
     }
 
@@ -99,6 +109,16 @@ impl Node {
 
     pub fn is_random(&self) -> bool {
         self.standard_op().starts_with("Random") || self.is("Bernoulli") || self.is("Multinomial")
+    }
+
+    /// Whether it gives the values that have replaced a random operator's.
+    pub fn is_placed_noise(&self) -> bool {
+        self.doc_string() == PLACED_NOISE.as_bytes()
+    }
+
+    /// A convolution or a matrix product.
+    pub fn sums_products(&self) -> bool {
+        ["Conv", "ConvTranspose", "Gemm", "MatMul"].contains(&self.standard_op())
     }
 
     pub fn is_recurrent(&self) -> bool {
@@ -171,6 +191,16 @@ impl Node {
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
         self.attribute(name)
             .map(|attribute| attribute.ints.as_slice())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&[u8]> {
+        self.attribute(name).map(Attribute::s)
+    }
+
+    /// Replaces the attribute of that name, if there is one.
+    pub fn set(&mut self, attribute: Attribute) {
+        self.attribute.retain(|old| old.name != attribute.name);
+        self.attribute.push(attribute);
     }
 
     /// Zero stands for a type that is not set.

@@ -229,6 +229,17 @@ impl Patch {
         self.slice(padded, axis, start, end)
     }
 
+    /// The smaller of two int64 tensors. ONNX Runtime 1.28's own Min and Max go wrong from 2^31 on.
+    pub fn smaller(&mut self, a: &str, b: &str) -> String {
+        let is_less = self.op("Less", &[a, b]);
+        self.op("Where", &[&is_less, a, b])
+    }
+
+    pub fn larger(&mut self, a: &str, b: &str) -> String {
+        let is_less = self.op("Less", &[a, b]);
+        self.op("Where", &[&is_less, b, a])
+    }
+
     /// An integer tensor rounded up to a multiple of `step`.
     pub fn rounded_up(&mut self, count: &str, step: i64) -> String {
         let raised = self.op_ints("Add", count, &[&[step - 1]]);

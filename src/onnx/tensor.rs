@@ -91,7 +91,7 @@ impl TensorProto {
         Ok(())
     }
 
-    /// The values of a floating-point or integer tensor.
+    /// The values of a floating-point, integer or boolean tensor.
     pub fn values(&self) -> Result<Vec<f64>> {
         fn each<const N: usize>(raw: &[u8], value: impl Fn([u8; N]) -> f64) -> Vec<f64> {
             raw.as_chunks().0.iter().copied().map(value).collect()
@@ -103,7 +103,7 @@ impl TensorProto {
             (Some(raw), DataType::F16) => each(raw, |bytes| f16::from_le_bytes(bytes).into()),
             (Some(raw), DataType::BF16) => each(raw, |bytes| bf16::from_le_bytes(bytes).into()),
             (Some(raw), DataType::FP8) => each(raw, |[bits]| F8E4M3::from_bits(bits).to_f64()),
-            (Some(raw), DataType::U8) => each(raw, |[byte]| byte.into()),
+            (Some(raw), DataType::U8 | DataType::BOOL) => each(raw, |[byte]| byte.into()),
             (Some(raw), DataType::I8) => each(raw, |bytes| i8::from_le_bytes(bytes).into()),
             (Some(raw), DataType::I16) => each(raw, |bytes| i16::from_le_bytes(bytes).into()),
             (Some(raw), DataType::I32) => each(raw, |bytes| i32::from_le_bytes(bytes).into()),
@@ -113,9 +113,10 @@ impl TensorProto {
             (None, DataType::F16) => narrow(|bits| f16::from_bits(bits as u16).into()),
             (None, DataType::BF16) => narrow(|bits| bf16::from_bits(bits as u16).into()),
             (None, DataType::FP8) => narrow(|bits| F8E4M3::from_bits(bits as u8).to_f64()),
-            (None, DataType::U8 | DataType::I8 | DataType::I16 | DataType::I32) => {
-                narrow(f64::from)
-            }
+            (
+                None,
+                DataType::BOOL | DataType::U8 | DataType::I8 | DataType::I16 | DataType::I32,
+            ) => narrow(f64::from),
             (None, DataType::I64) => self.int64_data.iter().map(|&value| value as f64).collect(),
             (_, other) => bail!("cannot read the {other} values of tensor {:?}", self.name()),
         };

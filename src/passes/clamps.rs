@@ -7,6 +7,9 @@ use super::tail::{REARRANGING, clip_before};
 use crate::onnx::{Index, Model, Node, Patch, Types};
 use anyhow::Result;
 
+/// A clamp from here to full scale only guards against overflow, as HiFT's at ±0.99 does.
+const NEARLY_FULL_SCALE: f64 = 0.949;
+
 fn may_be_in_a_tail(node: &Node) -> bool {
     let op = node.standard_op();
     REARRANGING.contains(&op) || ["Mul", "Clip", "Max", "Min"].contains(&op)
@@ -53,17 +56,16 @@ pub fn bounded_by<'a>(index: &Index<'a>, node: &'a Node) -> Option<(&'a str, [f6
     }
 }
 
-/// Takes away each clamp to ±1 that a float output ends in, and returns whether there was one. A
+/// Takes away each clamp to about ±1 that a float output ends in, and returns whether there was one. A
 /// clamp that another output needs stays.
 pub fn remove_final(model: &mut Model, output: &str) -> Result<bool> {
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(model, "unclipped/"));
     let others = model.graph.output.iter().map(|other| other.name());
     let needed = index.upstream(others.filter(|&other| other != output), |_| false);
     let is_removable = |clip: &&Node| {
-        let is_bound = |at, bound| {
-            index
-                .constant(clip.input_at(at))
-                .is_some_and(|it| it.stands_for(bound))
+        let is_bound = |at, sign: f64| {
+            let bound = index.scalar(clip.input_at(at));
+            bound.is_some_and(|it| (NEARLY_FULL_SCALE..=1.0).contains(&(it * sign)))
         };
         is_bound(1, -1.0) && is_bound(2, 1.0) && !needed.contains(clip.output_at(0))
     };

@@ -1,7 +1,7 @@
 //! Brings a graph that was made for TensorRT into a form that ONNX Runtime runs on the CPU.
 
 use super::precision::MOVING;
-use super::{lower, opset};
+use super::{lower, opset, tiles};
 use crate::onnx::{DataType, Index, Model, Node, Patch, TensorProto, Types};
 use anyhow::Result;
 
@@ -29,6 +29,11 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
         opset::raise(model, opset::FP8)?;
         notes.push("the opset was raised to 19 for the CPU, which needs that for fp8");
     }
+    if widen_indices(model)? {
+        notes.push(
+            "the indices of a ScatterND were made int64 for the CPU, as the standard has them",
+        );
+    }
     if spread_zero_points(model)? {
         notes.push("a scalar zero point beside per-channel scales was repeated for the CPU, which needs one for each");
     }
@@ -37,6 +42,11 @@ pub fn apply(model: &mut Model) -> Result<Vec<&'static str>> {
     }
     if simulate(model, DataType::F16)? {
         notes.push("float16 is simulated on the CPU: each operator runs in float32, and its result is rounded");
+    }
+    if tiles::apply(model)? {
+        notes.push(
+            "the true peaks are found one stretch after another on the CPU, by the same operations",
+        );
     }
     Ok(notes)
 }
@@ -51,6 +61,19 @@ fn needs_skip_statistics(model: &Model) -> bool {
         .filter(|node| node.op_type().starts_with("Skip") && lower::can_lower(node));
     let mut statistics = skips.flat_map(|node| [node.output_at(1), node.output_at(2)]);
     statistics.any(|name| !name.is_empty() && is_used(name))
+}
+
+/// PyTorch exports those of `torch.istft` in int32.
+fn widen_indices(model: &mut Model) -> Result<bool> {
+    let (types, mut patch) = (Types::infer(&model.graph), Patch::new(model, "cpu/"));
+    for node in model.graph.nodes_of("ScatterND") {
+        if types.of(node.input_at(1)) == Some(DataType::I32) {
+            let mut wide = node.clone();
+            wide.input[1] = patch.cast(node.input_at(1), DataType::I64);
+            patch.nodes.push(wide);
+        }
+    }
+    patch.apply_if_any(model)
 }
 
 fn spread_zero_points(model: &mut Model) -> Result<bool> {

@@ -27,6 +27,15 @@ pub struct Splice {
 impl Splice {
     /// Reads the splice point off the noclip twin, which both graphs share whoever grafted them.
     pub fn find(limited: &Model, noclip: &Model) -> Result<Self> {
+        Self::find_with(limited, noclip, |_| None)
+    }
+
+    /// `in_limited` gives the limited graph's own name for a tensor of its twin's.
+    pub fn find_with(
+        limited: &Model,
+        noclip: &Model,
+        in_limited: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
         let index = Index::new(&noclip.graph);
         let output = choose_output(&noclip.graph, None)?.name();
         let source = index.source_through(output, &["Identity", "Cast", "Reshape", "Unsqueeze"]);
@@ -40,6 +49,7 @@ impl Splice {
                 .map(|node| node.input_at(0))
         });
         let limited_index = Index::new(&limited.graph);
+        let alike = upstream.clone().find_map(in_limited);
         let shared = upstream
             .find(|tensor| limited_index.producer(tensor).is_some())
             .map(String::from);
@@ -47,6 +57,7 @@ impl Splice {
             .map(|record| record.splice)
             .filter(|name| limited_index.producer(name).is_some());
         let tensor = recorded
+            .or(alike)
             .or(shared)
             .context("the limited graph lacks the tensor that the noclip graph emits")?;
         let data_type = Types::infer(&limited.graph)

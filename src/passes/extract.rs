@@ -2,7 +2,7 @@
 //!
 //! A tensor is given as `NAME`, or with its shape as `NAME:1x192x-1`, where -1 is an open axis.
 
-use crate::onnx::{Dim, Graph, Index, Model, Node, SAME_SHAPE, Size, Types, ValueInfo};
+use crate::onnx::{Dim, Graph, Index, Model, Node, Size, Types, ValueInfo, keeps_shape};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::HashSet;
 
@@ -236,7 +236,7 @@ fn shown_sizes(index: &Index, tensor: &str) -> Option<Vec<Size>> {
 }
 
 fn sizes_within(index: &Index, tensor: &str, steps: usize) -> Option<Vec<Size>> {
-    let mut sizes = index.sizes(tensor).map(<[Size]>::to_vec);
+    let mut sizes = index.sizes(tensor);
     let readers = index.consumers(tensor).iter();
     for reader in readers.filter(|reader| steps > 0 && reader.input_at(0) == tensor) {
         let rank = sizes.as_ref().map(Vec::len);
@@ -253,7 +253,7 @@ fn sizes_within(index: &Index, tensor: &str, steps: usize) -> Option<Vec<Size>> 
 /// What a node demands of its first input.
 fn taken_by(index: &Index, node: &Node, rank: Option<usize>, steps: usize) -> Option<Vec<Size>> {
     let weights = index.sizes(node.input_at(1)).unwrap_or_default();
-    let (rank, axis, size) = match (node.standard_op(), weights) {
+    let (rank, axis, size) = match (node.standard_op(), &weights[..]) {
         ("Conv", &[_, Some(each), _, ..]) => {
             let channels = each.checked_mul(node.int("group").unwrap_or(1));
             (weights.len(), 1, channels.filter(|&it| it > 0))
@@ -269,7 +269,7 @@ fn taken_by(index: &Index, node: &Node, rank: Option<usize>, steps: usize) -> Op
             let size = |axis| *after.get(order.iter().position(|&it| it == axis)?)?;
             return Some((0..order.len() as i64).map(size).collect());
         }
-        (op, _) if SAME_SHAPE.contains(&op) => {
+        (op, _) if keeps_shape(op) => {
             return sizes_within(index, node.output_at(0), steps);
         }
         _ => return None,

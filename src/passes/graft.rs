@@ -74,11 +74,14 @@ fn clips_planar_audio(model: &Model, name: &str, tail: &PcmTail, time_axis: Opti
         let layout = float_output::layout(&Index::new(&float.graph), output, None).ok()?;
         Some(layout.time_axis as i64)
     };
-    tail.transpose.is_some() && matches!(time_axis.or_else(shown_axis), None | Some(2 | -1))
+    let is_only_clamp = tail::clip_before(&Index::new(&model.graph), tail.splice).is_none();
+    is_only_clamp
+        && tail.transpose.is_some()
+        && matches!(time_axis.or_else(shown_axis), None | Some(2 | -1))
 }
 
 pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
-    opset::require_supported(model)?;
+    opset::make_supported(model)?;
     let name = tail::choose_output(&model.graph, options.output.as_deref())?
         .name()
         .to_owned();
@@ -126,6 +129,7 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
         mode,
         splice,
         limiter: (mode == Mode::Limiter).then_some(options.params),
+        exact_start: mode == Mode::Limiter && options.params.streaming,
         ceiling_input: patch
             .new_inputs
             .iter()
@@ -175,18 +179,19 @@ impl Graft<'_> {
         if self.emits_floats() {
             self.output.set_element_type(DataType::F32);
         } else {
+            let form = self.options.output_form();
             let keeps_scale = tail.is_float32 && self.options.format == SampleFormat::S16;
             let steps = if keeps_scale {
                 let audio_position = usize::from(index.constant(tail.scale.input_at(0)).is_some());
                 self.keep(tail.scale, audio_position, &audio)
             } else {
-                self.scale(&audio)
+                scale(&mut self.patch, &audio, form)
             };
             let bounded = match tail.bound.filter(|_| keeps_scale) {
                 Some(bound) => self.keep(bound, 0, &steps),
-                None => self.bound(&steps),
+                None => bound(&mut self.patch, &steps, form),
             };
-            let rounded = self.round(&bounded);
+            let rounded = round(&mut self.patch, &bounded, form);
             audio = match tail.cast.cast_target() {
                 Some(DataType::I32) => self.keep(tail.cast, 0, &rounded),
                 _ => self.patch.cast(&rounded, DataType::I32),
@@ -243,10 +248,7 @@ impl Graft<'_> {
         audio = if self.emits_floats() {
             self.interleave(&audio, layout, DataType::F32)
         } else if self.options.pcm {
-            let steps = self.scale(&audio);
-            let bounded = self.bound(&steps);
-            let rounded = self.round(&bounded);
-            let pcm = self.patch.cast(&rounded, DataType::I32);
+            let (pcm, _) = quantised(&mut self.patch, &audio, self.options.output_form());
             self.interleave(&pcm, layout, DataType::I32)
         } else {
             if batch.is_some() {
@@ -335,30 +337,6 @@ impl Graft<'_> {
         output
     }
 
-    fn scale(&mut self, audio: &str) -> String {
-        let full_scale = self
-            .patch
-            .scalar("full_scale", self.options.format.full_scale());
-        self.patch.op("Mul", &[audio, &full_scale])
-    }
-
-    fn bound(&mut self, steps: &str) -> String {
-        let full_scale = self.options.format.full_scale();
-        let (low, high) = (
-            self.patch.scalar("pcm_min", -full_scale),
-            self.patch.scalar("pcm_max", full_scale),
-        );
-        self.patch.op("Clip", &[steps, &low, &high])
-    }
-
-    fn round(&mut self, steps: &str) -> String {
-        if self.options.rounding == Rounding::Nearest {
-            self.patch.op("Round", &[steps])
-        } else {
-            steps.into()
-        }
-    }
-
     /// Brings any layout to `[batch, time, channels]`, and declares the output so.
     fn interleave(&mut self, audio: &str, layout: Layout, data_type: DataType) -> String {
         let old = self.output.dims().unwrap_or_default();
@@ -390,5 +368,37 @@ impl Graft<'_> {
             3 => ordered,
             _ => self.patch.op_ints("Reshape", &ordered, &[&[0, 0, -1]]),
         }
+    }
+}
+
+/// Limited float32 audio as it is emitted, with its type.
+pub(super) fn quantised(patch: &mut Patch, audio: &str, form: OutputForm) -> (String, DataType) {
+    if form.format == SampleFormat::F32 {
+        return (audio.into(), DataType::F32);
+    }
+    let steps = scale(patch, audio, form);
+    let bounded = bound(patch, &steps, form);
+    let rounded = round(patch, &bounded, form);
+    (patch.cast(&rounded, DataType::I32), DataType::I32)
+}
+
+fn scale(patch: &mut Patch, audio: &str, form: OutputForm) -> String {
+    let full_scale = patch.scalar("full_scale", form.format.full_scale());
+    patch.op("Mul", &[audio, &full_scale])
+}
+
+fn bound(patch: &mut Patch, steps: &str, form: OutputForm) -> String {
+    let full_scale = form.format.full_scale();
+    let (low, high) = (
+        patch.scalar("pcm_min", -full_scale),
+        patch.scalar("pcm_max", full_scale),
+    );
+    patch.op("Clip", &[steps, &low, &high])
+}
+
+fn round(patch: &mut Patch, steps: &str, form: OutputForm) -> String {
+    match form.rounding {
+        Rounding::Nearest => patch.op("Round", &[steps]),
+        _ => steps.into(),
     }
 }

@@ -27,6 +27,9 @@ pub struct Record {
     /// Present for the reference limiter. With a run-time ceiling, only the rate counts.
     pub limiter: Option<LimiterParams>,
     pub ceiling_input: bool,
+    /// Whether its state takes `state::exact_start`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact_start: bool,
     /// None where the output is float.
     pub rounding: Option<Rounding>,
     #[serde(default, skip_serializing_if = "SampleFormat::is_default")]

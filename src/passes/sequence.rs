@@ -1,12 +1,14 @@
 //! The order of the passes, for every command and for the library.
 
+use super::adapt::istft::Istft;
 use super::precision::shares::Shares;
 use super::precision::{self, Precision};
 use super::record::Mode;
 use super::tuning::{self, Tuning};
-use super::{batchnorm, cut, dither, extract, graft, taps};
+use super::{batchnorm, cut, dither, extract, graft, noise, opset, step, taps};
 use crate::onnx::{Changes, DataType, Dim, Graph, Model, ValueInfo};
-use anyhow::Result;
+use crate::time::Inputs;
+use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
@@ -39,13 +41,19 @@ pub struct Passes {
     pub from: Vec<String>,
     /// The tensors that become the outputs, if any.
     pub to: Vec<String>,
+    /// With the output that is the spectrum, unless all are.
+    pub istft: Option<(Istft, Option<String>)>,
     pub deterministic: bool,
     pub folds_batchnorm: bool,
     pub starts_from_float32: bool,
     pub layers: Layers,
     /// With the longest call that it must serve. None lowers nothing.
     pub tuning: Option<(Tuning, u64)>,
+    /// What `noise::place` needs. None leaves random operators as they are.
+    pub noise: Option<(Inputs, u64)>,
     pub tail: Option<graft::Options>,
+    /// Makes a step graph, with `tail` inside it.
+    pub steps: Option<step::Options>,
     /// Whether the raw audio is an output too.
     pub probe: bool,
     /// Otherwise the audio comes first, where runners look for it.
@@ -75,6 +83,8 @@ impl Passes {
     }
 
     fn prepare(&self, model: &mut Model, lines: &mut Vec<String>) -> Result<()> {
+        let raised = opset::make_supported(model)?;
+        lines.extend(raised.map(|from| format!("opset: raised from {from} to {}", model.opset())));
         if !self.to.is_empty() {
             extract::to(model, &self.to)?;
         }
@@ -83,6 +93,10 @@ impl Passes {
         }
         if !(self.from.is_empty() && self.to.is_empty()) {
             lines.extend(describe_cut(&model.graph));
+        }
+        if let Some((istft, output)) = &self.istft {
+            let form = istft.append(model, output.as_deref())?;
+            lines.push(format!("istft: added for a spectrum of the form {form:?}"));
         }
         if self.deterministic {
             lines.extend(describe("deterministic", &dither::remove(model)?));
@@ -120,17 +134,27 @@ impl Passes {
     }
 
     fn tune(&self, model: &mut Model, lines: &mut Vec<String>) -> Result<()> {
-        if let Some((tuning, most_latents)) = self.tuning {
+        if let Some((wanted, most_latents)) = self.tuning {
+            let tuning = self.steps.as_ref().map_or(wanted, |_| Tuning::Exact);
             lines.extend(describe(
                 "lower",
                 &tuning::apply(model, tuning, most_latents)?,
             ));
+            if tuning != wanted {
+                tuning::for_steps(model)?;
+            }
             lines.push(format!("tuning: {tuning}"));
         }
         Ok(())
     }
 
     fn finish(&self, model: &mut Model, lines: &mut Vec<String>) -> Result<()> {
+        if let Some(options) = &self.steps {
+            return self.step(model, options, lines);
+        }
+        if let Some((inputs, signals)) = &self.noise {
+            noise::place(model, inputs, *signals)?;
+        }
         if let Some(options) = &self.tail {
             let grafted = match self.probe {
                 true => cut::graft_with_probe(model, options),
@@ -151,19 +175,63 @@ impl Passes {
         }
         Ok(())
     }
+
+    fn step(
+        &self,
+        model: &mut Model,
+        options: &step::Options,
+        lines: &mut Vec<String>,
+    ) -> Result<()> {
+        ensure!(!model.graph.has_state(), "it has state of its own");
+        if let Some(tail) = &self.tail {
+            let noclip = graft::Options {
+                noclip: true,
+                ..tail.clone()
+            };
+            let audio = graft::apply(model, &noclip)?.output.name;
+            model.graph.output.retain(|output| output.name == audio);
+            tail.params.ceiling.check_fits(tail.format)?;
+        }
+        let steps = step::apply(model, options, self.tail.as_ref())?;
+        lines.extend(describe_steps(&steps, &model.graph));
+        Ok(())
+    }
+}
+
+fn describe_steps(steps: &step::Steps, graph: &Graph) -> Vec<String> {
+    let step::Steps {
+        period,
+        first,
+        frames,
+        delay,
+        ..
+    } = steps;
+    let mut lines = vec![
+        format!("steps: multiples of {period} latents, and at least {first} in the first"),
+        format!("steps: {frames} frames for every {period}, which come {delay} frames late"),
+    ];
+    lines.extend(steps.longest_signal.map(|most| {
+        format!("steps: a signal may have up to {most} latents, which its cache holds")
+    }));
+    lines.extend(describe_bindings("steps", graph));
+    lines
 }
 
 fn describe_cut(graph: &Graph) -> Vec<String> {
+    let kept = format!("cut: kept {} nodes", graph.node.len());
+    [vec![kept], describe_bindings("cut", graph)].concat()
+}
+
+fn describe_bindings(pass: &str, graph: &Graph) -> Vec<String> {
     let line = |role: &str, binding: &ValueInfo| {
         let shape = binding
             .dims()
             .map_or("of any shape".into(), |dims| Dim::list(&dims));
-        format!("cut: {role} {:?} {shape}", binding.name())
+        format!("{pass}: {role} {:?} {shape}", binding.name())
     };
     let inputs = graph.fed_inputs().into_iter().map(|it| line("input", it));
     let outputs = graph.output.iter().map(|it| line("output", it));
-    let kept = format!("cut: kept {} nodes", graph.node.len());
-    [kept].into_iter().chain(inputs).chain(outputs).collect()
+    inputs.chain(outputs).collect()
 }
 
 fn describe_graft(grafted: &graft::Grafted, options: &graft::Options) -> Vec<String> {

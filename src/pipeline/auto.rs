@@ -1,6 +1,6 @@
 //! The precision auto: the narrowest decoder whose audio stays within a bound.
 
-use super::graphs::Half;
+use super::graphs::SourceModel;
 use super::sources::Sources;
 use crate::artifacts::manifest::{WideNode, Widening};
 use crate::artifacts::recipe::USUAL_ERROR_BOUND_DB;
@@ -12,7 +12,7 @@ use crate::files::{self, Stamp};
 use crate::passes::precision::{self, Candidate, Precision, ranges, search};
 use crate::passes::sequence::{Layers, Passes, Stage};
 use crate::passes::tuning::Tuning;
-use crate::verify::{Audition, Material, Selection, Subject, Verifier};
+use crate::verify::{Audition, Material, Selection, Subject};
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -31,7 +31,7 @@ pub fn settle(
     out: &Path,
     native: &Native,
 ) -> Result<Widening> {
-    let decoder = Half::load(spec, Kind::Dec, sources, out)?;
+    let decoder = SourceModel::load(spec, Kind::Dec, sources, out)?;
     let asked = spec
         .max_error_db
         .or(spec.recipe.error_bound_db(Precision::Auto));
@@ -56,16 +56,12 @@ pub fn settle(
     let mut models =
         BTreeMap::from([Member::Limited, Member::Noclip].map(|it| (it, float32.clone())));
     if spec.recipe.encoder.is_some() {
-        let encoder = Half::load(spec, Kind::Enc, sources, out)?;
+        let encoder = SourceModel::load(spec, Kind::Enc, sources, out)?;
         models.insert(Member::Encoder, encoder.float32_runnable()?);
     }
     let subject = Subject::new(spec.names.to_string(), spec, models);
-    let verifier = Verifier {
-        backend: &Cpu::new(native),
-        native,
-        excerpts: out,
-    };
-    let found = Audition::new(&verifier, &subject, material)
+    let cpu = Cpu::new(native);
+    let found = Audition::new(&cpu, &subject, material)
         .and_then(|audition| find(&decoder, spec.tuning, &audition, bound_db));
     Ok(Widening {
         tuned_on,
@@ -91,7 +87,12 @@ fn digest(material: &Material) -> Option<String> {
         .then(|| files::sha256_hex(format!("{hashes} {conversion:?} {chunking:?} {only:?}")))
 }
 
-fn find(decoder: &Half, tuning: Tuning, audition: &Audition, bound_db: f64) -> Result<Widening> {
+fn find(
+    decoder: &SourceModel,
+    tuning: Tuning,
+    audition: &Audition,
+    bound_db: f64,
+) -> Result<Widening> {
     let float32 = decoder.passes(Member::Float32)?;
     let (source, _) = float32.apply(decoder.source(), ..Stage::Layers)?;
     let candidates = precision::candidates(&source);

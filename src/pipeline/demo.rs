@@ -42,14 +42,14 @@ pub fn model(kind: Kind, codec: &Codec) -> Result<Model> {
     let refold = |patch: &mut Patch, tensor: &str, split: [i64; 4], merged: i64| {
         let split = patch.op_ints("Reshape", tensor, &[&split]);
         let swapped = patch.transpose(&split, &[0, 1, 3, 2]);
-        patch.op_ints("Reshape", &swapped, &[&[1, merged, -1]])
+        patch.op_ints("Reshape", &swapped, &[&[0, merged, -1]])
     };
     let result = if kind == Kind::Enc {
-        let folded = refold(&mut patch, "audio", [1, channels, -1, step], width);
+        let folded = refold(&mut patch, "audio", [0, channels, -1, step], width);
         patch.op("Mul", &[&folded, &scales])
     } else {
         let scaled = patch.op("Mul", &["latent", &scales]);
-        let audio = refold(&mut patch, &scaled, [1, channels, step, -1], channels);
+        let audio = refold(&mut patch, &scaled, [0, channels, step, -1], channels);
         clipping_tail(&mut patch, &audio)
     };
     patch.bind(&result, output.name());

@@ -1,6 +1,6 @@
 //! Builds a plan and its manifest, unless those on disk are current.
 
-use crate::artifacts::manifest::{BuiltProfile, Engine, Manifest, Source};
+use crate::artifacts::manifest::{BuiltProfile, Manifest, PlanRecord, Source};
 use crate::artifacts::{TIMING_CACHE, kernel_list};
 use crate::backend::driver::{self, Gpu};
 use crate::backend::native::Native;
@@ -159,7 +159,7 @@ impl Builder {
                 spec,
             })
         };
-        let engine = Engine {
+        let engine = PlanRecord {
             graph: Source {
                 path: files::relative(graph, files::folder_of(plan))?
                     .display()
@@ -171,6 +171,7 @@ impl Builder {
             options,
             caveat,
             loads_in_upstream_runtime: tensorrt.version == Version::UPSTREAM
+                && manifest.steps.is_none()
                 && manifest
                     .graft
                     .as_ref()

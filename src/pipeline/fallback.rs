@@ -1,6 +1,6 @@
-//! From the fast tuning to the exact one, where nobody asked for the first and it misses its bound.
+//! From the default tuning to the exact one, where nobody asked for the first and it misses its bound.
 
-use super::graphs::Half;
+use super::graphs::SourceModel;
 use super::sources::Sources;
 use crate::artifacts::manifest::{Fallback, Manifest};
 use crate::artifacts::{CodecSpec, Kind, Member};
@@ -9,8 +9,8 @@ use crate::report::{Run, Test};
 use anyhow::Result;
 use std::path::Path;
 
-fn is_possible(spec: &CodecSpec) -> bool {
-    spec.tuning == Tuning::Fast && !spec.is_tuning_chosen
+pub fn is_possible(spec: &CodecSpec) -> bool {
+    spec.tuning != Tuning::Exact && !spec.is_tuning_chosen
 }
 
 /// Why the codec that `run` verified must be built again, if it must.
@@ -40,12 +40,12 @@ pub fn recalled(
     };
     // An encoder alone follows the folder's decoders, whose source it has no need to fetch.
     let has_decoder = members.iter().any(|member| member.kind() == Kind::Dec);
-    if has_decoder && !Half::load(spec, Kind::Dec, sources, out)?.is_source_of(&manifest) {
+    if has_decoder && !SourceModel::load(spec, Kind::Dec, sources, out)?.is_source_of(&manifest) {
         return Ok(spec.clone());
     }
     log::info!(
         "keeping the exact tuning that {} fell back to",
         out.display()
     );
-    Ok(spec.fallen_back(fallback))
+    Ok(spec.untuned(Some(fallback)))
 }

@@ -1,7 +1,7 @@
 //! From a recipe's source files to the graphs that engines are built from.
 
-use super::demo;
 use super::sources::Sources;
+use super::{adapted, demo, steps};
 use crate::artifacts::manifest::{HeldTo, Manifest, Source, Widening};
 use crate::artifacts::recipe::Part;
 use crate::artifacts::{CodecSpec, Kind, MOST_LATENTS, Member, Outputs};
@@ -9,13 +9,14 @@ use crate::backend::Runnable;
 use crate::backend::profile::{Profile, dynamic_inputs};
 use crate::backend::tensorrt::Targets;
 use crate::files::{self, Stamp};
-use crate::inspect::contract::Size;
 use crate::onnx::Model;
+use crate::passes::adapt::lengths::Lengths;
 use crate::passes::precision::{self, Precision};
 use crate::passes::sequence::{Layers, Passes, Stage};
 use crate::passes::tuning::{self, Tuning};
-use crate::passes::{axes, extract, graft, limiter};
+use crate::passes::{graft, limiter};
 use anyhow::{Context, Result};
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 /// A graph of the run, which is on disk if it has a manifest.
@@ -29,8 +30,8 @@ pub struct Draft {
     pub targets: Option<Targets>,
 }
 
-/// One half of a codec: its source model, loaded and otherwise untouched.
-pub struct Half<'a> {
+/// The source of a decoder or an encoder, with its inputs and outputs adapted.
+pub struct SourceModel<'a> {
     spec: CodecSpec,
     kind: Kind,
     out: &'a Path,
@@ -40,9 +41,12 @@ pub struct Half<'a> {
     known: Vec<Stamp>,
     /// For a decoder in auto.
     widening: Option<Widening>,
+    has_steps: OnceCell<bool>,
+    /// The inputs that are filled in.
+    pub lengths: Lengths,
 }
 
-impl<'a> Half<'a> {
+impl<'a> SourceModel<'a> {
     pub fn load(spec: &CodecSpec, kind: Kind, sources: &Sources, out: &'a Path) -> Result<Self> {
         let (recipe, first) = (
             &spec.recipe,
@@ -66,21 +70,7 @@ impl<'a> Half<'a> {
             log::debug!("reading {}", path.display());
             (held, Model::load(&path)?)
         };
-        if !part.from.is_empty() {
-            extract::from(&mut source, &part.from)?;
-        }
-        if part.max_batch > Some(1) {
-            axes::open_batch(&mut source.graph);
-        }
-        let profiles = spec.profiles(kind, &source.graph).unwrap_or_default();
-        axes::fix_channels(&mut source.graph, |name, axis| {
-            let &Size::Fixed(size) = part.contract.inputs.get(name)?.shape.get(axis)? else {
-                return None;
-            };
-            let is_fixed =
-                |profile: &Profile| profile.sizes(name, axis) == Some([size as usize; 2]);
-            profiles.iter().all(is_fixed).then_some(size)
-        });
+        let lengths = adapted::apply(&mut source, spec, kind)?;
         let mut half = Self {
             spec: spec.clone(),
             kind,
@@ -89,6 +79,8 @@ impl<'a> Half<'a> {
             held,
             known,
             widening: None,
+            has_steps: OnceCell::new(),
+            lengths,
         };
         if kind == Kind::Dec && spec.names.precision == Precision::Auto {
             half.widening = spec.widening.clone().or_else(|| half.recorded_widening());
@@ -99,7 +91,8 @@ impl<'a> Half<'a> {
     /// What an earlier run found for this very model.
     fn recorded_widening(&mut self) -> Option<Widening> {
         let manifest = Manifest::load(&self.path(Member::Limited)).ok()?;
-        let is_same = self.is_source_of(&manifest) && manifest.tuning == Some(self.spec.tuning);
+        let rounds_alike = manifest.tuning.map(Tuning::narrows) == Some(self.spec.tuning.narrows());
+        let is_same = self.is_source_of(&manifest) && rounds_alike;
         manifest.auto.filter(|_| is_same)
     }
 
@@ -137,24 +130,37 @@ impl<'a> Half<'a> {
         let shapes = profiles.iter().flat_map(|profile| profile.max.0.values());
         let longest = shapes.filter_map(|shape| shape.last()).max().unwrap_or(&0);
         let longest = longest / spec.recipe.steps_per_latent(self.kind);
+        let tuning = match member {
+            Member::Steps => spec.tuning,
+            _ => self.tuning_of(member),
+        };
         Ok(Passes {
             deterministic: spec.recipe.deterministic,
             starts_from_float32: self.held != wanted,
             layers,
-            tuning: Some((self.tuning_of(member), longest.max(MOST_LATENTS as u64))),
+            tuning: Some((tuning, longest.max(MOST_LATENTS as u64))),
+            noise: Some((
+                spec.time_inputs(self.kind, &self.source.graph),
+                spec.most_batch(self.kind),
+            )),
             tail: (self.kind == Kind::Dec).then(|| graft::Options {
-                noclip: member != Member::Limited,
+                noclip: !member.is_limited(),
                 ..spec.tail.clone()
             }),
+            steps: member
+                .is_steps()
+                .then(|| steps::options(spec, self.kind, &self.source.graph, &profiles)),
             ..Passes::default()
         })
     }
 
     fn tuning_of(&self, member: Member) -> Tuning {
-        if member.is_reference() {
-            Tuning::Exact
-        } else {
-            self.spec.tuning
+        // An encoder has a reference only where it is narrowed, and no rewrite goes unchecked.
+        let is_unchecked = self.kind == Kind::Enc && !self.is_narrowed();
+        match self.spec.tuning {
+            _ if member.is_reference() || member.is_steps() => Tuning::Exact,
+            Tuning::Layout if is_unchecked => Tuning::Exact,
+            tuning => tuning,
         }
     }
 
@@ -206,17 +212,58 @@ impl<'a> Half<'a> {
     }
 
     /// Every graph that the pipeline makes of this half.
-    pub fn members(&self) -> Vec<Member> {
+    pub fn members(&self) -> Result<Vec<Member>> {
+        let has_steps = self.has_steps()?;
         let is_made = |member: &Member| match member {
-            Member::Exact => self.spec.tuning == Tuning::Fast && tuning::matters(&self.source),
+            Member::Exact => tuning::matters(&self.source, self.spec.tuning),
             Member::Float32 | Member::Encoder32 => self.is_narrowed(),
-            _ => true,
+            _ => has_steps || !member.is_steps(),
         };
-        Member::ALL
+        Ok(Member::ALL
             .into_iter()
             .filter(|member| member.kind() == self.kind)
             .filter(is_made)
-            .collect()
+            .collect())
+    }
+
+    /// An error if the recipe or the caller asks for steps that cannot be made.
+    fn has_steps(&self) -> Result<bool> {
+        if let Some(&known) = self.has_steps.get() {
+            return Ok(known);
+        }
+        let (spec, kind) = (&self.spec, self.kind);
+        // Its types change nothing of this, and narrowing is slow.
+        let attempt = || {
+            let member = if kind == Kind::Enc {
+                Member::EncoderSteps
+            } else {
+                Member::Steps
+            };
+            let passes = Passes {
+                layers: Layers::AsTheyAre,
+                starts_from_float32: false,
+                ..self.passes(member)?
+            };
+            passes.apply(&self.source, ..).map(drop)
+        };
+        // Nothing could feed the steps of a graph whose inputs the probe has not understood.
+        let is_lone = self.source.graph.fed_inputs().len() == 1;
+        let is_understood = is_lone || !self.part()?.contract.inputs.is_empty();
+        let is_wanted = spec.wants_steps(kind) && (is_understood || spec.recipe.stepped.is_some());
+        let found = match is_wanted.then(attempt) {
+            Some(Err(why)) if kind == Kind::Dec && spec.recipe.stepped == Some(true) => {
+                return Err(why.context("the decoder cannot be stepped"));
+            }
+            Some(Err(why)) if !self.source.graph.has_state() => {
+                log::info!(
+                    "found: the {}oder has no step graph, since {why:#}",
+                    kind.prefix()
+                );
+                false
+            }
+            outcome => outcome.is_some_and(|it| it.is_ok()),
+        };
+        Ok(*self.has_steps.get_or_init(|| found))
     }
 
     fn is_narrowed(&self) -> bool {
@@ -244,10 +291,11 @@ impl<'a> Half<'a> {
                 .map(|model| (model, None))
                 .collect(),
         };
-        let draft = |(&member, (model, manifest))| Draft {
+        let inputs = self.spec.time_inputs(self.kind, &self.source.graph);
+        let draft = |(&member, (model, manifest)): (_, (Model, _))| Draft {
             member,
+            profiles: steps::profile(&model.graph, &inputs).map_or(profiles.clone(), |it| vec![it]),
             model,
-            profiles: profiles.clone(),
             path: self.path(member),
             manifest,
             targets: None,
@@ -281,6 +329,11 @@ impl<'a> Half<'a> {
     fn derivation(&mut self) -> Result<String> {
         let spec = self.spec.clone();
         let hashes = self.source_hashes()?;
+        let example = spec
+            .inputs
+            .first()
+            .filter(|_| self.source.graph.has_state());
+        let example = example.map(|path| Stamp::of(path, [])).transpose()?;
         let user_limiter = spec
             .tail
             .source_paths()
@@ -291,12 +344,18 @@ impl<'a> Half<'a> {
             user_limiter.collect::<Result<Vec<_>>>()?,
         );
         let all = (
-            (files::program_identity()?, hashes),
+            // The first example may hold the start of a state.
+            (
+                files::program_identity()?,
+                hashes,
+                example.map(|it| it.sha256),
+            ),
             (
                 self.part()?,
                 spec.recipe.deterministic,
                 spec.codec.channels,
                 spec.codec.samples_per_latent,
+                self.has_steps()?.then_some(spec.codec.window),
             ),
             (spec.names.precision, spec.tuning, &spec.given_profiles),
             (self.kind == Kind::Dec).then_some(tail),
@@ -317,7 +376,7 @@ impl<'a> Half<'a> {
         let derive = |&member: &Member| {
             let (start, rest) = match member {
                 Member::Float32 | Member::Encoder32 => (&wide, Stage::Layers..),
-                Member::Exact => (&narrow, Stage::Tuning..),
+                Member::Exact | Member::Steps | Member::EncoderSteps => (&narrow, Stage::Tuning..),
                 _ => (&tuned, Stage::Tail..),
             };
             let made = self.passes(member)?.apply(start, rest);
@@ -404,7 +463,7 @@ impl<'a> Half<'a> {
                 model.stage(path)?.commit_stamped()?
             }
         };
-        let mut references = self.members();
+        let mut references = self.members()?;
         references.retain(|member| member.is_reference());
         let held_to = (self.kind == Kind::Dec).then(|| HeldTo {
             references: std::mem::take(&mut references),
@@ -417,7 +476,9 @@ impl<'a> Half<'a> {
             derivation: Some(self.derivation()?),
             held_to,
             references,
+            has_steps: draft.member.stepped().is_some() && self.has_steps()?,
             auto: self.widening.clone(),
+            reading: self.spec.reading(self.kind).cloned(),
             key,
             file,
             sources,

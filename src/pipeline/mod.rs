@@ -1,6 +1,8 @@
 //! The main job: recipe, sources, graphs, engines, checks.
 
+mod adapted;
 mod auto;
+mod contexts;
 pub mod demo;
 mod engines;
 mod fallback;
@@ -15,13 +17,12 @@ mod run;
 mod single;
 mod sources;
 mod spare;
+pub mod steps;
 #[cfg(test)]
 mod tests;
 
 pub use engines::Builder;
 pub use request::{Codecs, Pipeline};
 pub use single::build_file;
-#[cfg(feature = "cli")]
-pub use sources::Origin;
 pub use sources::Pin;
 pub use spare::SPARE_FOLDER;

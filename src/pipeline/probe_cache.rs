@@ -1,6 +1,6 @@
 //! Keeps what a probe has found, for as long as the model and the recipe stay the same.
 
-use super::graphs::Half;
+use super::graphs::SourceModel;
 use crate::artifacts::CodecSpec;
 use crate::backend::native;
 use crate::files::{self, Stamp};
@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 /// The inner error is the probe's own, and is not kept.
 pub fn through<T: Serialize + DeserializeOwned>(
     spec: &CodecSpec,
-    half: &mut Half,
-    probe: impl FnOnce(&Half) -> Result<T>,
+    half: &mut SourceModel,
+    probe: impl FnOnce(&SourceModel) -> Result<T>,
 ) -> Result<Result<T>> {
     let example = spec
         .inputs
@@ -20,11 +20,7 @@ pub fn through<T: Serialize + DeserializeOwned>(
         .map(|path| Stamp::of(path, []))
         .transpose()?;
     let (recipe, example) = (&spec.recipe, example.map(|stamp| stamp.sha256));
-    let geometry = (
-        recipe.codec.channels,
-        recipe.codec.samples_per_latent,
-        spec.codec.windowed,
-    );
+    let geometry = (recipe.codec.channels, recipe.codec.samples_per_latent);
     let question = (
         half.source_hashes()?,
         half.part()?,

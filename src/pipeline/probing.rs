@@ -1,21 +1,23 @@
 //! Completes a recipe with what its models show, and refuses one that contradicts them.
 
-use super::graphs::Half;
+use super::graphs::SourceModel;
 use super::sources::Sources;
-use super::{Pipeline, probe_cache};
+use super::{Pipeline, contexts, probe_cache};
 use crate::artifacts::recipe::{Bounds, Recipe};
-use crate::artifacts::{CodecKeys, CodecSpec, Context, Kind, MOST_LATENTS, Member, Reach};
+use crate::artifacts::{CodecSpec, Kind, MOST_LATENTS, Member, Reading};
 use crate::audio::distance::Distance;
 use crate::backend::profile::dynamic_inputs;
-use crate::backend::{Cpu, Runnable, Sizing, arrays};
+use crate::backend::{Cpu, Runnable, Sizing, Tensor, arrays};
 use crate::codec::probe::{Findings, Probe, SAME_BUT_FOR_ROUNDING_DB};
-use crate::codec::{Chunking, Encoder, Session, Setting, Tracks, latent_ranges};
+use crate::codec::{Geometry, Lengths, Session, Tracks};
 use crate::inspect::contract::Size;
 use crate::onnx::{Dim, Model};
+use crate::passes::adapt::istft;
 use crate::passes::sequence::Stage;
-use crate::passes::{dither, graft, lower};
+use crate::passes::{graft, lower, noise};
 use crate::remedy::Remedy;
-use anyhow::{Context as _, Result, bail, ensure};
+use crate::time::{Hop, Noise};
+use anyhow::{Context, Result, bail, ensure};
 
 /// A window is at least this many overlaps long, so windows cost at most a quarter more than one call.
 const OVERLAPS_IN_A_WINDOW: usize = 5;
@@ -39,25 +41,41 @@ impl Pipeline {
             && encoder
                 .as_ref()
                 .is_none_or(|part| !part.profiles.is_empty());
+        let mut readings = Vec::new();
         for kind in [Kind::Dec, Kind::Enc] {
             if has(kind) || kind == Kind::Dec && !needs_no_decoder {
-                let mut half = Half::load(&spec, kind, sources, &self.out)?;
-                let recipe = match kind {
+                let mut half = SourceModel::load(&spec, kind, sources, &self.out)?;
+                let completed = match kind {
                     Kind::Dec => self.with_decoder(&spec, &mut half),
-                    Kind::Enc => self.with_encoder(&spec, &mut half),
+                    Kind::Enc => self.with_encoder(&spec, &half),
                 };
-                let name = &spec.recipe.name;
-                spec = self.resolved(
-                    recipe.with_context(|| format!("the {}oder of {name}", kind.prefix()))?,
-                )?;
+                let what = || format!("the {}oder of {}", kind.prefix(), spec.recipe.name);
+                let (recipe, reading) = completed.with_context(what)?;
+                spec = self.resolved(recipe)?;
+                readings.push((kind, reading));
                 sources.remember(half.into_stamps());
             }
         }
+        readings
+            .into_iter()
+            .for_each(|(kind, reading)| spec.accept(kind, reading));
         Ok(spec)
     }
 
-    fn with_decoder(&self, spec: &CodecSpec, half: &mut Half) -> Result<Recipe> {
+    /// Reads the source's graph, and settles the recipe's context by that.
+    fn read(&self, recipe: &mut Recipe, kind: Kind, half: &SourceModel) -> Result<Reading> {
+        let spec = self.resolved(recipe.clone())?;
+        let reading = spec.read_from(kind, half.source(), Noise::Placed)?;
+        let asked = self.overrides.context.filter(|_| kind == Kind::Dec);
+        contexts::settle(&mut recipe.codec, kind, &reading, asked).map(|()| reading)
+    }
+
+    fn with_decoder(&self, spec: &CodecSpec, half: &mut SourceModel) -> Result<(Recipe, Reading)> {
         let mut recipe = spec.recipe.clone();
+        let (graph, output) = (&half.source().graph, recipe.decoder.output.as_deref());
+        refuse_spectrum(&recipe, istft::rows_of_spectrum(graph, output))?;
+        recipe.decoder.contract.lengths.clone_from(&half.lengths);
+        let spec = &self.resolved(recipe.clone())?;
         // How far another limiter looks ahead is unknown, so only ours can stream.
         if half.source().graph.has_state() && spec.tail.user_limiter.is_none() {
             recipe.streaming.get_or_insert(true);
@@ -72,25 +90,42 @@ impl Pipeline {
                 log::info!(
                     "going by the recipe alone, since the decoder cannot be probed: {error:#}"
                 );
-                return Ok(recipe);
+                return self
+                    .read(&mut recipe, Kind::Dec, half)
+                    .map(|reading| (recipe, reading));
             }
             Err(error) => return Err(error),
         };
-        describe(&found)
+        refuse_spectrum(&recipe, Some(found.channels))?;
+        let agreed = agree_on_axes(&mut recipe, &found).and_then(|()| {
+            let reading = self.read(&mut recipe, Kind::Dec, half)?;
+            agree_on_hop(&mut recipe, reading.hop.unwrap_or(Hop::whole(found.hop)))
+                .map(|()| reading)
+        });
+        let reading = agreed.or_else(|error| half.check_derivable().and(Err(error)))?;
+        let hop = reading.hop.unwrap_or(Hop::whole(found.hop));
+        describe(&found, hop)
             .iter()
             .for_each(|line| log::info!("{line}"));
-        let agreed = agree_on_axes(&mut recipe, &found)
-            .and_then(|()| agree_on_context(&mut recipe.codec, Kind::Dec, found.context));
-        agreed.or_else(|error| half.check_derivable().and(Err(error)))?;
 
-        let interim = self.resolved(recipe.clone())?;
-        let reach = interim.codec.context(Kind::Dec).and_then(Context::reach);
-        let margins = reach.map(|reach| {
-            Setting::new(&interim, Chunking::Windows).margins(Kind::Dec, reach, found.hop)
+        let mut interim = self.resolved(recipe.clone())?;
+        interim.accept(Kind::Dec, reading.clone());
+        let step = interim.codec.length_step;
+        let geometry = Geometry::stated(
+            &interim.codec,
+            &interim.params(),
+            Kind::Dec,
+            Lengths::between(found.least, MOST_LATENTS, step),
+        );
+        let margins = geometry.memory.reach().map(|_| {
+            geometry
+                .margins()
+                .with_overlap(interim.codec.decoder_overlap)
         });
         let overlap = margins.map_or(0, |margins| margins.overlap());
         let roomy = (OVERLAPS_IN_A_WINDOW * overlap)
             .next_power_of_two()
+            .min((MOST_FRAMES / interim.codec.samples_per_latent).max(2 * overlap))
             .clamp(SHORTEST_WINDOW, MOST_LATENTS);
         let window = *recipe.codec.window.get_or_insert(match found.most {
             Some(fixed) => fixed.clamp(4, MOST_LATENTS),
@@ -106,19 +141,24 @@ impl Pipeline {
                 recipe.decoder.contract.shapes(graph, 1, 1).is_some(),
                 Remedy::GiveProfiles.cures("an input has an open axis that is neither time nor a batch; how long can it be?")
             );
-            recipe.decoder.profiles = profiles(found.least, window, found.hop);
+            recipe.decoder.profiles = profiles(
+                [found.least, window],
+                step,
+                interim.codec.samples_per_latent,
+            );
         }
-        check_batch(&self.resolved(recipe.clone())?, half, &found)?;
-        Ok(recipe)
+        check_batch(&self.resolved(recipe.clone())?, half, &found, &reading)?;
+        Ok((recipe, reading))
     }
 
     /// A graph in float32 and in standard operators, with no noise.
-    fn measurable(half: &Half, upto: Stage) -> Result<Model> {
+    fn measurable(half: &SourceModel, upto: Stage) -> Result<Model> {
         let (mut model, _) = half.passes(Member::Float32)?.apply(half.source(), ..upto)?;
-        dither::silence(&mut model).map(|()| model)
+        lower::make_phases_exact(&mut model)?;
+        noise::silence(&mut model).map(|()| model)
     }
 
-    fn probe_decoder(&self, spec: &CodecSpec, half: &Half) -> Result<Findings> {
+    fn probe_decoder(&self, spec: &CodecSpec, half: &SourceModel) -> Result<Findings> {
         log::info!("probing the decoder");
         let example = spec
             .inputs
@@ -132,128 +172,126 @@ impl Pipeline {
             .first()
             .map(|first| first.opt.0.clone())
             .unwrap_or_default();
-        let open = |upto| {
-            let mut model = Self::measurable(half, upto)?;
-            let audio = graft::unclip(&mut model, spec.tail.output.as_deref())?;
-            model
-                .graph
-                .output
-                .sort_by_key(|output| output.name() != audio);
+        let open = |model: &Model| {
             let (cpu, runnable) = (
                 Cpu::new(&self.runtime.native),
                 Runnable::of_model(model.clone()),
             );
-            anyhow::Ok((
-                Session::open(&cpu, &runnable, Sizing::Inputs(&[]), spec.params().ceiling)?,
-                model,
-            ))
+            Session::open(&cpu, &runnable, Sizing::Inputs(&[]), spec.params().ceiling)
         };
-        let (example, shapes) = (example.as_ref(), &shapes);
-        let (session, Model { graph, .. }) = &mut open(Stage::Tail)?;
-        let found = Probe {
-            session,
-            graph,
-            example,
-            shapes,
+        let mut model = Self::measurable(half, Stage::Tail)?;
+        let audio = graft::unclip(&mut model, spec.tail.output.as_deref())?;
+        model
+            .graph
+            .output
+            .sort_by_key(|output| output.name() != audio);
+        let (found, inputs) = Probe {
+            session: &mut open(&model)?,
+            model: &model,
+            example: example.as_ref(),
+            shapes: &shapes,
         }
-        .run(spec.codec.windowed)?;
-        if lower::rewrites_standard_operators(half.source()) {
-            let lowered = Probe {
-                session,
-                graph,
-                example,
-                shapes,
+        .run()?;
+        // Each is judged where it is made: a running phase would magnify its rounding.
+        let (both, rewritten) = lower::side_by_side(&Self::measurable(half, Stage::Tuning)?)?;
+        if !rewritten.is_empty() {
+            let results = open(&both)?.run(inputs, None)?;
+            for (node, pair) in rewritten.into_iter().zip(results.chunks(2)) {
+                let [own, lowered] = [&pair[0], &pair[1]].map(Tensor::to_f64);
+                let error_db = Distance::between(&own, &lowered).error_to_signal_db();
+                let is_alike = own == lowered || error_db < SAME_BUT_FOR_ROUNDING_DB;
+                ensure!(
+                    pair[0].shape() == pair[1].shape() && is_alike,
+                    Unfaithful(node, error_db)
+                );
             }
-            .sample()?;
-            let (session, Model { graph, .. }) = &mut open(Stage::Tuning)?;
-            let own = Probe {
-                session,
-                graph,
-                example,
-                shapes,
-            }
-            .sample()?;
-            let error_db = Distance::between(&own, &lowered).error_to_signal_db();
-            ensure!(
-                own.len() == lowered.len() && error_db < SAME_BUT_FOR_ROUNDING_DB,
-                Unfaithful(error_db)
-            );
         }
         Ok(found)
     }
 
-    fn with_encoder(&self, spec: &CodecSpec, half: &mut Half) -> Result<Recipe> {
+    fn with_encoder(&self, spec: &CodecSpec, half: &SourceModel) -> Result<(Recipe, Reading)> {
         let mut recipe = spec.recipe.clone();
-        let measure = |half: &Half| {
-            log::info!("probing the encoder");
-            let (cpu, model) = (
-                Cpu::new(&self.runtime.native),
-                Self::measurable(half, Stage::Tail)?,
-            );
-            Encoder::open(
-                &cpu,
-                &Runnable::of_model(model),
-                Setting::new(spec, Chunking::OneCall),
-            )?
-            .measure_context()
-        };
-        if spec.codec.windowed && !half.source().graph.has_state() {
-            match probe_cache::through(spec, half, measure)? {
-                Ok(context) => {
-                    log::info!("found: the encoder's context is {context}");
-                    agree_on_context(&mut recipe.codec, Kind::Enc, Some(context))?;
-                }
-                Err(error) => log::info!(
-                    "going by the recipe alone, since the encoder cannot be probed: {error:#}"
-                ),
-            }
-        }
-        let reach = recipe.codec.encoder_context.and_then(Context::reach);
-        let overlap = reach.map(|reach| reach.margins(None).overlap());
+        let reading = self.read(&mut recipe, Kind::Enc, half)?;
+        let geometry = Geometry::stated(
+            &recipe.codec(),
+            &spec.params(),
+            Kind::Enc,
+            Lengths::between(1, MOST_LATENTS, 1),
+        );
+        let overlap = geometry
+            .memory
+            .reach()
+            .map(|_| geometry.margins().overlap());
         recipe.codec.encoder_overlap = recipe.codec.encoder_overlap.or(overlap);
         if let Some(part) = recipe.encoder.as_mut().filter(|_| !half.has_profiles()) {
             let window = spec.codec.window.max(2 * overlap.unwrap_or(0));
-            part.profiles = profiles(1, window, spec.codec.samples_per_latent);
+            part.profiles = profiles([1, window], 1, spec.codec.samples_per_latent);
         }
-        Ok(recipe)
+        Ok((recipe, reading))
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "with its operators rewritten for TensorRT, its audio has an error of {0:.1} dB; please report this"
-)]
-struct Unfaithful(f64);
+#[error("{0} has an error of {1:.1} dB once it is rewritten for TensorRT; please report this")]
+struct Unfaithful(String, f64);
+
+/// Bins would pass for channels.
+fn refuse_spectrum(recipe: &Recipe, rows: Option<usize>) -> Result<()> {
+    match rows.filter(|&rows| istft::are_bins(rows) && recipe.codec.channels != Some(rows)) {
+        Some(rows) => bail!(
+            Remedy::NameIstft.cures(format!("its output has {rows} rows; is that a spectrum?"))
+        ),
+        None => Ok(()),
+    }
+}
 
 /// One for windows, and one for a long signal in one call.
-fn profiles(least: usize, window: usize, hop: usize) -> Vec<Bounds> {
-    let (window, most) = (window.max(least), (MOST_FRAMES / hop).min(MOST_LATENTS));
+fn profiles([least, window]: [usize; 2], step: usize, hop: usize) -> Vec<Bounds> {
+    let most = (MOST_FRAMES / hop).min(MOST_LATENTS) / step * step;
+    let window = window.max(least).next_multiple_of(step);
     let ends = [window].into_iter().chain((most > window).then_some(most));
     ends.map(|most| Bounds::lengths([least, window, most]))
         .collect()
 }
 
 /// Of the user's profiles, the narrowest that takes a usual window bounds the window.
-fn fitted_to_profiles(window: usize, spec: &CodecSpec, half: &Half) -> Result<usize> {
+fn fitted_to_profiles(window: usize, spec: &CodecSpec, half: &SourceModel) -> Result<usize> {
     let profiles = spec.profiles(Kind::Dec, &half.source().graph)?;
     let Some(tracks) = Tracks::promised(&spec.recipe.decoder.contract, &spec.codec) else {
         return Ok(window);
     };
-    let ends = latent_ranges(&profiles, (&tracks.timed[0], &[]), 1).map(|range| *range.end());
+    let lengths = Lengths::of(
+        &profiles,
+        (&tracks.timed[0], &[]),
+        1,
+        spec.codec.length_step,
+    );
+    let ends = lengths.ranges.iter().map(|range| *range.end());
     let narrowest = ends.clone().filter(|&end| end >= SHORTEST_WINDOW).min();
     Ok(window
         .min(narrowest.or(ends.max()).unwrap_or(window))
         .max(4))
 }
 
-fn check_batch(spec: &CodecSpec, half: &Half, found: &Findings) -> Result<()> {
+fn check_batch(
+    spec: &CodecSpec,
+    half: &SourceModel,
+    found: &Findings,
+    reading: &Reading,
+) -> Result<()> {
     let Some(most @ 2..) = spec.recipe.decoder.max_batch else {
         return Ok(());
     };
-    ensure!(
-        found.takes_batch,
-        "it cannot take a batch of {most}: two signals in one call do not get the audio that each gets alone; export it with an open batch"
-    );
+    let disproof = "two signals in one call do not get the audio that each gets alone";
+    if let Some(why) = reading
+        .why_no_batch
+        .as_deref()
+        .or((!found.takes_batch).then_some(disproof))
+    {
+        bail!(
+            "it cannot take a batch of {most}: {why}; export it with an open batch whose entries never meet"
+        );
+    }
     let (graph, contract) = (&half.source().graph, &spec.recipe.decoder.contract);
     let profiles = spec.profiles(Kind::Dec, graph)?;
     let opens = |name: &str| {
@@ -292,22 +330,17 @@ fn agree<T: PartialEq + std::fmt::Display>(
 fn agree_on_axes(recipe: &mut Recipe, found: &Findings) -> Result<()> {
     let (codec, part) = (&mut recipe.codec, &mut recipe.decoder);
     agree("codec.channels", &mut codec.channels, found.channels)?;
-    agree(
-        "codec.samples_per_latent",
-        &mut codec.samples_per_latent,
-        found.hop,
-    )?;
-    part.time_axis = part.time_axis.map(|axis| {
-        axis + if axis < 0 {
-            found.output.len() as i64
-        } else {
-            0
-        }
-    });
+    // A recipe may ask for more than the model does.
+    if codec.length_step.unwrap_or(1) % found.step != 0 {
+        agree("codec.length_step", &mut codec.length_step, found.step)?;
+    }
+    part.time_axis = part
+        .time_axis
+        .map(|axis| axis + if axis < 0 { found.rank as i64 } else { 0 });
     agree(
         "decoder.time_axis",
         &mut part.time_axis,
-        found.time_axis() as i64,
+        found.time_axis as i64,
     )?;
     // A model may have rows for codes that are not sound.
     if let Some(size) = found
@@ -342,61 +375,35 @@ fn agree_on_axes(recipe: &mut Recipe, found: &Findings) -> Result<()> {
     Ok(())
 }
 
-/// A recipe may allow for more than was measured.
-fn agree_on_context(codec: &mut CodecKeys, kind: Kind, found: Option<Context>) -> Result<()> {
-    let Some(found) = found else {
-        return Ok(());
-    };
-    ensure!(
-        codec.windowed != Some(true) || found != Context::Unbounded,
-        "codec.windowed is true, but no stretch of a signal gives what the whole does; leave that key out"
-    );
-    let stated = match kind {
-        Kind::Dec => &mut codec.decoder_context,
-        Kind::Enc => &mut codec.encoder_context,
-    };
-    let covers = |own: Reach, found: Reach| {
-        own.past >= found.past
-            && own.future >= found.future
-            && own.period.is_multiple_of(found.period)
-    };
-    match stated.map(Context::reach) {
-        Some(None) => Ok(()),
-        Some(Some(own)) if found.reach().is_some_and(|found| covers(own, found)) => Ok(()),
-        _ => agree(
-            &format!("codec.{}oder_context", kind.prefix()),
-            stated,
-            found,
-        ),
-    }
+/// One that is no whole number is rounded up, whatever the recipe has made of it.
+fn agree_on_hop(recipe: &mut Recipe, hop: Hop) -> Result<()> {
+    let stated = &mut recipe.codec.samples_per_latent;
+    stated.take_if(|_| !hop.is_whole());
+    agree("codec.samples_per_latent", stated, hop.frames_to_cover(1))
 }
 
 fn listed(sizes: &[Size]) -> String {
     Dim::list(&Vec::from_iter(sizes.iter().cloned().map(Dim::from)))
 }
 
-fn describe(found: &Findings) -> Vec<String> {
+fn describe(found: &Findings, hop: Hop) -> Vec<String> {
     let inputs = found.inputs.iter().map(|(name, input)| {
         let data_type = input.data_type.as_deref().unwrap_or_default();
         format!("the input {name:?} is {data_type} {}", listed(&input.shape))
     });
     let mut lines = Vec::from_iter(inputs);
     lines.push(format!(
-        "the audio is {}, so the hop is {} and the channels are {}",
-        listed(&found.output),
-        found.hop,
-        found.channels
+        "time is on axis {} of the audio, the hop is {hop} and the channels are {}",
+        found.time_axis, found.channels
     ));
     lines.push(format!("the least length is {}", found.least));
+    lines.extend(
+        (found.step > 1).then(|| format!("it takes only multiples of {} latents", found.step)),
+    );
     lines.extend(
         found
             .codebook_size
             .map(|size| format!("a codebook has {size} codes")),
-    );
-    lines.extend(
-        found
-            .context
-            .map(|context| format!("the decoder's context is {context}")),
     );
     lines
         .into_iter()

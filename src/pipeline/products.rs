@@ -1,10 +1,10 @@
 //! One codec's graphs on their way to engines: prepared, given targets, saved, built.
 
 use super::engines::{Builder, Job};
-use super::graphs::{Draft, Half};
+use super::graphs::{Draft, SourceModel};
 use super::sources::Sources;
+use crate::artifacts::index::Index;
 use crate::artifacts::manifest::Manifest;
-use crate::artifacts::verdicts::Verdicts;
 use crate::artifacts::{CodecSpec, Kind, Member};
 use crate::backend::native::Native;
 use crate::backend::{GraphSource, Runnable};
@@ -16,7 +16,7 @@ use std::path::Path;
 pub struct Products<'a> {
     pub spec: CodecSpec,
     out: &'a Path,
-    halves: Vec<(Half<'a>, Vec<Draft>)>,
+    halves: Vec<(SourceModel<'a>, Vec<Draft>)>,
 }
 
 /// Each member as it can be run, and the files for the report.
@@ -38,8 +38,8 @@ impl<'a> Products<'a> {
         let mut halves = Vec::new();
         for kind in [Kind::Dec, Kind::Enc] {
             if members.iter().any(|member| member.kind() == kind) {
-                let mut half = Half::load(spec, kind, sources, out)?;
-                let mut own = half.members();
+                let mut half = SourceModel::load(spec, kind, sources, out)?;
+                let mut own = half.members()?;
                 own.retain(|member| members.contains(member));
                 let drafts = half.drafts(&own, force)?;
                 halves.push((half, drafts));
@@ -77,12 +77,12 @@ impl<'a> Products<'a> {
     }
 
     /// Whether a graph is the very one that has failed its verification.
-    pub fn has_failed(&mut self, verdicts: &Verdicts) -> Result<bool> {
+    pub fn has_failed(&mut self, index: &Index) -> Result<bool> {
         for (half, drafts) in &mut self.halves {
             for draft in drafts {
                 let name = self.spec.names.graph(draft.member);
                 if let Ok(saved) = Manifest::load(&draft.path)
-                    && verdicts.has_passed(&name, &saved.file.sha256) == Some(false)
+                    && index.has_passed(&name, &saved.file.sha256, &self.spec) == Some(false)
                     && half.key(draft)? == saved.key
                 {
                     return Ok(true);
@@ -108,14 +108,14 @@ impl<'a> Products<'a> {
     }
 
     /// The caller holds the folder's lock from here on.
-    pub fn save(&mut self, verdicts: &mut Verdicts, force: bool) -> Result<()> {
-        // A folder with no such record would be taken for an earlier release's.
-        verdicts.save()?;
+    pub fn save(&mut self, index: &mut Index, force: bool) -> Result<()> {
+        // The verdicts of format 1 are read beside manifests that are about to change.
+        index.save()?;
         for (half, drafts) in &mut self.halves {
             for draft in drafts {
                 let manifest = half.save(draft, force)?;
-                verdicts.note_build(&self.spec.names, draft.member, &manifest);
-                verdicts.save()?;
+                index.note_graph(&self.spec.names, draft.member, &manifest);
+                index.save()?;
                 draft.manifest = Some(manifest);
                 // Narrowed weights are in memory until now, and from now on only mapped.
                 draft.model = crate::onnx::Model::load(&draft.path)?;
@@ -145,7 +145,8 @@ impl<'a> Products<'a> {
                     plan: plan.insert(self.out.join(&name)),
                     profiles: &draft.profiles,
                     targets,
-                    contract: Some(&recipe.part(member.kind())?.contract),
+                    contract: Some(&recipe.part(member.kind())?.contract)
+                        .filter(|_| !member.is_steps()),
                     is_stable_audio: recipe.is_stable_audio(),
                 };
                 let (built, _) = builder.build(native, &job)?;

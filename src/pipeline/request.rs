@@ -1,15 +1,18 @@
 //! What a run of the pipeline is asked for.
 
 use super::engines::Builder;
+use super::kept_recipe;
 use super::sources::{Origin, Sources};
 use crate::artifacts::recipe::Recipe;
 use crate::artifacts::{CodecSpec, Kind, Outputs, Overrides};
 use crate::backend::Runtime;
+use crate::given::Given;
 use crate::onnx::{Model, Node};
 use crate::passes::dither;
 use crate::passes::precision::shares::Shares;
+use crate::refusal::Refusal;
 use crate::remedy::Remedy;
-use crate::report::Report;
+use crate::report::{Destinations, Report};
 use crate::verify::Selection;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
@@ -49,12 +52,15 @@ pub struct Pipeline {
     pub(crate) outputs: Outputs,
     /// Whether `decoder` and `encoder` may run files that have failed.
     pub(crate) unverified: bool,
+    pub(crate) reports: Destinations,
+    pub(crate) given: Given,
 }
 
-impl Pipeline {
-    pub(crate) fn of(codecs: Codecs) -> Self {
+/// For the demo.
+impl Default for Pipeline {
+    fn default() -> Self {
         Self {
-            codecs,
+            codecs: Codecs::Variant("demo".into()),
             overrides: Overrides::default(),
             origin: Origin::default(),
             out: crate::artifacts::USUAL_FOLDER.into(),
@@ -65,15 +71,31 @@ impl Pipeline {
             baseline: None,
             outputs: Outputs::default(),
             unverified: false,
+            reports: Destinations::default(),
+            given: Given::default(),
         }
     }
+}
 
+impl Pipeline {
     pub(crate) fn specs(&self) -> Result<Vec<CodecSpec>> {
         let recipes = match &self.codecs {
             Codecs::Variant(name) => Recipe::named(name)?,
-            Codecs::Recipe(path) => vec![Recipe::load(path)?],
+            Codecs::Recipe(path) => vec![kept_recipe::load(path)?],
             Codecs::Model(path) => vec![self.recipe_for(path)?],
         };
+        if recipes.iter().all(|it| it.source.repository.is_none()) {
+            ensure!(
+                self.origin.revision.is_none(),
+                Refusal("a revision would have no effect: this codec is not downloaded".into())
+            );
+        }
+        if recipes.iter().all(|it| it.source.demo) {
+            ensure!(
+                self.origin.model_dir.is_none(),
+                Refusal("a folder of models would have no effect: the demo is generated".into())
+            );
+        }
         recipes
             .into_iter()
             .map(|recipe| self.resolved(recipe))
@@ -115,7 +137,7 @@ impl Pipeline {
         Sources::new(self.origin.clone(), self.runtime.native.offline)
     }
 
-    pub(super) fn recipe_file(&self) -> Option<&PathBuf> {
+    pub(crate) fn recipe_file(&self) -> Option<&PathBuf> {
         match &self.codecs {
             Codecs::Recipe(path) => Some(path),
             Codecs::Variant(_) | Codecs::Model(_) => None,

@@ -3,15 +3,16 @@
 use super::products::Products;
 use super::sources::Sources;
 use super::{Codecs, Pipeline, auto, fallback, kept_recipe};
-use crate::artifacts::verdicts::Verdicts;
+use crate::artifacts::index::Index;
 use crate::artifacts::{CodecSpec, FAILURES, FileKind, Kind, Member, REPORT, folder};
 use crate::backend::stage;
 use crate::backend::tensorrt::TensorRt;
-use crate::codec::{Setting, Tracks, latent_ranges};
+use crate::backend::tensorrt::TooOld;
+use crate::codec::{Chunking, Geometry, Lengths, Memory, Planner, Tracks, why_not_windowed};
 use crate::files;
 use crate::passes::precision::Precision;
 use crate::report::{Report, Run};
-use crate::verify::{Material, Route, Source, Subject, Verifier};
+use crate::verify::{Material, Route, Source, Subject, Verifier, verdict};
 use anyhow::{Context, Result, ensure};
 use std::time::{Duration, Instant};
 
@@ -35,7 +36,7 @@ struct Work<'a> {
     pipeline: &'a Pipeline,
     verifier: Verifier<'a>,
     material: &'a Material,
-    verdicts: Verdicts,
+    index: Index,
     spent: Spent,
 }
 
@@ -57,8 +58,8 @@ impl Pipeline {
         }
         let _lock = folder::lock(&self.out)?;
         // An earlier release's verdicts are only in that report.
-        Verdicts::to_update(&self.out).save()?;
-        files::write_json(&file, &Report::unfinished(&file, error))
+        Index::to_update(&self.out)?.save()?;
+        files::write_json(&file, &Report::unfinished(&file, error, None))
     }
 
     fn make_report(&self) -> Result<Report> {
@@ -100,7 +101,7 @@ impl Pipeline {
         for products in &mut prepared {
             outputs = outputs.reading(products.source_paths())?;
             check_material(products, material)?;
-            products.choose_targets(&self.builder, native, self.kind)?;
+            self.choose_targets(products, &sources)?;
         }
         let drafts = prepared.iter().flat_map(Products::iter);
         let targets = drafts.filter_map(|draft| draft.targets.as_ref());
@@ -124,7 +125,7 @@ impl Pipeline {
                 excerpts: &self.out.join(FAILURES),
             },
             material,
-            verdicts: Verdicts::to_update(&self.out),
+            index: Index::to_update(&self.out)?,
             spent: Spent {
                 graphs: started.elapsed(),
                 ..Spent::default()
@@ -165,6 +166,19 @@ impl Pipeline {
         )
     }
 
+    /// The default tuning gives way where it needs an operator that a target lacks.
+    fn choose_targets<'a>(&'a self, products: &mut Products<'a>, sources: &Sources) -> Result<()> {
+        let choose =
+            |it: &mut Products| it.choose_targets(&self.builder, &self.runtime.native, self.kind);
+        match choose(products) {
+            Err(error) if error.is::<TooOld>() && fallback::is_possible(&products.spec) => {
+                *products = self.prepare(&products.spec.untuned(None), sources)?;
+                choose(products).inspect(|()| log::info!("using the exact tuning: {error}"))
+            }
+            outcome => outcome,
+        }
+    }
+
     /// With what an earlier run or a search has found about its tuning and its precision.
     fn settled(
         &self,
@@ -202,24 +216,27 @@ impl Work<'_> {
         let (pipeline, spec, native) = (self.pipeline, products.spec.clone(), self.verifier.native);
         let (builder, spent) = (&pipeline.builder, &mut self.spent);
         timed(&mut spent.graphs, || {
-            products.save(&mut self.verdicts, builder.force)
+            products.save(&mut self.index, builder.force)
         })?;
         let made = timed(&mut spent.engines, || products.build(builder, native))?;
         let subject = Subject::new(spec.names.to_string(), &spec, made.runnables)
             .built_in(&pipeline.out, spec.clone());
+        verdict::note_files(&mut self.index, &spec.names, &made.files);
+        self.index.save()?;
+        let (material, is_whole) =
+            verdict::with_failed_inputs(self.material, &subject, &self.index)?;
         let mut run = timed(&mut spent.verification, || {
-            self.verifier.run(&subject, self.material)
+            self.verifier.run(&subject, &material)
         })?;
         run.files = made.files;
-        run.record_in(&mut self.verdicts, pipeline.selection.is_whole());
-        self.verdicts.save()?;
+        verdict::record(&mut self.index, (&spec, &material), &run, is_whole)?;
 
         let Some(reason) = fallback::after(&spec, &run) else {
             return Ok(run);
         };
         log::warn!("{}: {reason}; rebuilding", spec.names);
         let mut exact = timed(&mut spent.graphs, || {
-            pipeline.prepare(&spec.fallen_back(reason), sources)
+            pipeline.prepare(&spec.untuned(Some(reason)), sources)
         })?;
         exact.choose_targets(builder, native, pipeline.kind)?;
         self.complete(exact, sources)
@@ -234,7 +251,6 @@ fn check_material(products: &Products, material: &Material) -> Result<()> {
         return Ok(());
     };
     let (codec, graph) = (spec.codec, &decoder.model.graph);
-    let setting = Setting::new(spec, material.selection.chunking);
     let tracks = Tracks::promised(&spec.recipe.decoder.contract, &codec);
     let check_length = |length| {
         let Some(track) = tracks.as_ref().map(|tracks| &tracks.timed[0]) else {
@@ -242,21 +258,22 @@ fn check_material(products: &Products, material: &Material) -> Result<()> {
         };
         let input = graph.input.iter().find(|input| input.name() == track.name);
         let dims = input.and_then(|input| input.dims()).unwrap_or_default();
-        let ranges = latent_ranges(&decoder.profiles, (track, &dims), 1);
-        let splits = setting.splits(
-            length,
-            ranges.clone().map(|it| *it.end()).max().unwrap_or(0),
-        );
-        let reach = match codec.context(Kind::Dec) {
-            // Only running it shows the calls of a decoder that has state, or that was not probed.
-            None if splits => return Ok(()),
-            context => context
-                .and_then(|context| context.reach())
-                .filter(|_| splits),
-        };
-        let margins =
-            reach.map(|reach| setting.margins(Kind::Dec, reach, codec.samples_per_latent));
-        setting.calls(length, margins, ranges).map(drop)
+        let lengths = Lengths::of(&decoder.profiles, (track, &dims), 1, codec.length_step);
+        let mut geometry = Geometry::stated(&codec, &spec.params(), Kind::Dec, lengths);
+        match codec.context(Kind::Dec) {
+            _ if material.selection.chunking == Chunking::OneCall => {
+                geometry.memory = Memory::Whole
+            }
+            // Only running it shows the calls of a decoder that has state.
+            None if length > codec.window.min(geometry.lengths.most()) => return Ok(()),
+            _ => {}
+        }
+        let is_unbounded = codec
+            .context(Kind::Dec)
+            .is_some_and(|it| it.reach().is_none());
+        let mut planner = Planner::new(geometry, codec.window, codec.decoder_overlap);
+        planner.why_one_call = is_unbounded.then(|| why_not_windowed(spec, Kind::Dec).into());
+        Ok(planner.check(Default::default(), length)?)
     };
     let check = |source: &Source| match source {
         Source::Latent(latent) => check_length(latent.length()),

@@ -22,7 +22,7 @@ struct Described {
     rank: i32,
     code: u8,
     bits: u8,
-    lanes: u16,
+    profile_choices: u16,
     shape: *const i64,
     strides: *const i64,
     byte_offset: u64,
@@ -51,7 +51,7 @@ impl<'py> Lent<'py> {
             },
             _ => &[],
         };
-        let data_type = match (own.code, own.bits, own.lanes) {
+        let data_type = match (own.code, own.bits, own.profile_choices) {
             (0, 8, 1) => DataType::I8,
             (0, 16, 1) => DataType::I16,
             (0, 32, 1) => DataType::I32,

@@ -1,9 +1,12 @@
 //! How the library is called from Python: without the GIL, until Ctrl-C, and never after a fork.
 
-use crate::cli::keywords::{self, Unknown};
-use crate::{Cancel, panics, progress};
+use super::keywords::respelt;
+use crate::api::options::{advice, by_name};
+use crate::backend::lost;
+use crate::given::Job;
+use crate::{Cancel, Open, panics, progress};
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -14,6 +17,13 @@ pyo3::create_exception!(
     Error,
     PyRuntimeError,
     "A model cannot be built, opened or run."
+);
+
+pyo3::create_exception!(
+    engine_build,
+    DeviceLost,
+    Error,
+    "CUDA runs nothing more in this process, which must be started again."
 );
 
 /// How often a long call looks for a signal.
@@ -100,11 +110,13 @@ fn forward_lines(logger: &Bound<PyAny>) -> PyResult<()> {
         .try_for_each(|(level, line)| logger.call_method1("log", (number(level), line)).map(drop))
 }
 
-/// `verb` is as `keywords::explained` takes it.
-pub fn raised(error: &anyhow::Error, verb: Option<Option<&str>>) -> PyErr {
-    let message = keywords::explained(error, verb);
+/// With the advice that the keywords of `J` can follow.
+pub fn raised<J: Job>(error: impl Into<anyhow::Error>) -> PyErr {
+    let error = error.into();
+    let message = respelt(&advice::explained(&error, &by_name::offered::<J>()));
     match (error.downcast_ref(), error.downcast_ref::<std::io::Error>()) {
-        _ if error.is::<Unknown>() => PyTypeError::new_err(message),
+        (Some(crate::Error::DeviceLost(_)), _) => DeviceLost::new_err(message),
+        _ if error.is::<lost::DeviceLost>() => DeviceLost::new_err(message),
         (Some(crate::Error::Io { kind, .. }), _) => std::io::Error::new(*kind, message).into(),
         (_, Some(cause)) => std::io::Error::new(cause.kind(), message).into(),
         (Some(crate::Error::Input(_)) | None, _) => PyValueError::new_err(message),
@@ -114,7 +126,7 @@ pub fn raised(error: &anyhow::Error, verb: Option<Option<&str>>) -> PyErr {
 
 impl From<crate::Error> for PyErr {
     fn from(error: crate::Error) -> Self {
-        raised(&error.into(), None)
+        raised::<Open>(error)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use super::arrays::{Array, Lent, Samples};
 use super::calls::{Native, briefly, raised, until_interrupted};
-use super::commands::{Given, keywords_of};
+use super::keywords::{Keywords, job_of};
 use crate::audio::quantise::OutputForm;
 use crate::backend::Tensors;
-use crate::cli::keywords;
 use crate::codec::{DeviceMemory, Session};
 use crate::limiter::Ceiling;
 use crate::onnx::DataType;
@@ -13,9 +12,10 @@ use crate::{Audio, Cancel, Conversion, DeviceSlice, Engine, Latent, Open, Sample
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::path::PathBuf;
+use std::sync::MutexGuard;
 
 type Arrays<'py> = BTreeMap<String, Bound<'py, PyAny>>;
 /// A GPU array's address and its number of values.
@@ -31,11 +31,7 @@ fn tensors(arrays: &Arrays) -> PyResult<Tensors> {
 }
 
 fn refused(error: anyhow::Error) -> PyErr {
-    raised(&error, None)
-}
-
-fn opening(options: Vec<(String, Given)>) -> PyResult<Open> {
-    keywords::open(keywords_of(options)).map_err(refused)
+    raised::<Open>(error)
 }
 
 /// Those of the signal and of the first output.
@@ -90,6 +86,14 @@ pub struct Decoder {
 #[pyclass(frozen)]
 pub struct Stream(Native<crate::Stream>);
 
+#[pymethods]
+impl Stream {
+    /// For a stream whose audio has not reached the caller.
+    fn fail(&self, py: Python) {
+        py.detach(|| self.0.lock().inner.fail());
+    }
+}
+
 impl Decoder {
     fn run<T: Send>(
         &self,
@@ -99,10 +103,23 @@ impl Decoder {
         until_interrupted(py, || work(&mut self.ready()))
     }
 
-    fn ready(&self) -> std::sync::MutexGuard<'_, crate::Decoder> {
+    fn ready(&self) -> MutexGuard<'_, crate::Decoder> {
         let mut decoder = self.inner.lock();
         decoder.set_cancel(Cancel::of_this_thread());
         decoder
+    }
+
+    /// `audio` has an entry for each latent that was taken.
+    fn in_their_places(
+        &self,
+        latents: Vec<PyResult<Latent>>,
+        audio: Vec<Result<Audio, crate::Error>>,
+    ) -> Vec<PyResult<Samples>> {
+        let mut audio = audio.into_iter();
+        let outcome = |latent: PyResult<Latent>| {
+            latent.and_then(|_| Ok(self.emitted(audio.next().transpose()?)))
+        };
+        latents.into_iter().map(outcome).collect()
     }
 
     fn emitted(&self, audio: Option<Audio>) -> Samples {
@@ -132,6 +149,20 @@ impl Decoder {
     }
 }
 
+fn only_latent(decoder: &crate::Decoder, arrays: Tensors) -> PyResult<Latent> {
+    let problem = |all: Vec<_>| format!("expected one signal, found a batch of {}", all.len());
+    let only = <[_; 1]>::try_from(decoder.batch(arrays)?);
+    let [latent] = only.map_err(|all| PyValueError::new_err(problem(all)))?;
+    Ok(latent)
+}
+
+fn objects(py: Python, outcomes: Vec<PyResult<Samples>>) -> PyResult<Vec<Py<PyAny>>> {
+    let object = |outcome: PyResult<Samples>| {
+        outcome.map_or_else(|error| error.into_py_any(py), |audio| audio.into_py_any(py))
+    };
+    outcomes.into_iter().map(object).collect()
+}
+
 fn decoded<T: Sample>(
     decoder: &mut crate::Decoder,
     latent: &Latent,
@@ -146,9 +177,16 @@ fn decoded<T: Sample>(
 #[pymethods]
 impl Decoder {
     #[new]
-    fn new(py: Python, path: PathBuf, options: Vec<(String, Given)>) -> PyResult<Self> {
+    fn new(py: Python, path: PathBuf, options: Keywords) -> PyResult<Self> {
         until_interrupted(py, || {
-            let decoder = opening(options)?.decoder(path)?;
+            let mut decoder = job_of::<Open>(options)?.decoder(path)?;
+            // A first `decode` may come inside a capture, which is no time to measure the hop.
+            if decoder.runs_engine()
+                && let Ok(geometry) = decoder.inner.geometry(None)
+                && decoder.latent_channels().is_some()
+            {
+                decoder.audio_shape(geometry.lengths.least())?;
+            }
             let facts = Facts::of(decoder.engine(), decoder.inner.channels());
             Ok(Self {
                 format: decoder.format(),
@@ -167,9 +205,18 @@ impl Decoder {
         self.run(py, |decoder| Ok(decoder.latency()))
     }
 
+    fn warm_up(&self, py: Python, lengths: Vec<usize>) -> PyResult<()> {
+        self.run(py, |decoder| {
+            decoder.warm_up()?;
+            Ok(lengths
+                .iter()
+                .try_for_each(|&length| decoder.warm_up_for(length))?)
+        })
+    }
+
     fn shares_calls(&self, py: Python) -> PyResult<bool> {
         self.run(py, |decoder| {
-            Ok(decoder.inner.most_batch().is_ok_and(|most| most > 1) && decoder.inner.can_stream())
+            Ok(decoder.inner.most_batch().is_ok_and(|most| most > 1))
         })
     }
 
@@ -256,54 +303,43 @@ impl Decoder {
         })
     }
 
-    /// Each stream's audio, or its exception.
-    fn push(&self, py: Python, chunks: Vec<(Py<Stream>, Arrays)>) -> PyResult<Vec<Py<PyAny>>> {
-        if BTreeSet::from_iter(chunks.iter().map(|(stream, _)| stream.as_ptr())).len()
-            < chunks.len()
-        {
-            return Err(PyValueError::new_err(
-                "a stream can take only one chunk in a call",
-            ));
-        }
-        let chunks = Vec::from_iter(
-            chunks
-                .iter()
-                .map(|(stream, arrays)| (stream.get(), tensors(arrays))),
-        );
+    /// Each signal's audio, or its exception.
+    fn decode_each(&self, py: Python, signals: Vec<Arrays>) -> PyResult<Vec<Py<PyAny>>> {
+        let signals = Vec::from_iter(signals.iter().map(tensors));
         let outcomes = self.run(py, |decoder| {
-            let check = |(stream, arrays): (&'_ Stream, PyResult<Tensors>)| {
-                let problem = |all: Vec<_>| {
-                    PyValueError::new_err(format!(
-                        "expected one signal for a stream, found a batch of {}",
-                        all.len()
-                    ))
-                };
-                let [latent] = <[_; 1]>::try_from(decoder.batch(arrays?)?).map_err(problem)?;
-                decoder.check_next(&mut stream.0.lock(), &latent)?;
+            let latents = Vec::from_iter(
+                signals
+                    .into_iter()
+                    .map(|arrays| only_latent(decoder, arrays?)),
+            );
+            let audio = decoder.decode_apart(&Vec::from_iter(latents.iter().flatten()))?;
+            Ok(self.in_their_places(latents, audio))
+        })?;
+        objects(py, outcomes)
+    }
+
+    /// Each stream's audio, or its exception. No stream may come twice.
+    fn push(&self, py: Python, chunks: Vec<(Py<Stream>, Arrays)>) -> PyResult<Vec<Py<PyAny>>> {
+        let each = chunks
+            .iter()
+            .map(|(stream, arrays)| (stream.get(), tensors(arrays)));
+        let (streams, chunks): (Vec<_>, Vec<_>) = each.unzip();
+        let outcomes = self.run(py, |decoder| {
+            let mut streams = Vec::from_iter(streams.iter().map(|stream| stream.0.lock()));
+            let check = |(stream, arrays): (&mut MutexGuard<crate::Stream>, PyResult<Tensors>)| {
+                let latent = only_latent(decoder, arrays?)?;
+                decoder.check_next(stream, &latent)?;
                 Ok(latent)
             };
-            let streams = Vec::from_iter(chunks.iter().map(|(stream, _)| *stream));
-            let latents: Vec<PyResult<Latent>> = chunks.into_iter().map(check).collect();
-            let good = streams
-                .iter()
-                .zip(&latents)
-                .filter_map(|(stream, latent)| Some((stream.0.lock(), latent.as_ref().ok()?)));
+            let latents = Vec::from_iter(streams.iter_mut().zip(chunks).map(check));
+            let both = streams.iter_mut().zip(&latents);
+            let good =
+                both.filter_map(|(stream, latent)| Some((&mut **stream, latent.as_ref().ok()?)));
             let (mut streams, good): (Vec<_>, Vec<_>) = good.unzip();
-            let mut pieces = decoder
-                .push_apart(
-                    &mut Vec::from_iter(streams.iter_mut().map(|stream| &mut **stream)),
-                    &good,
-                )?
-                .into_iter();
-            let outcome = |latent: PyResult<Latent>| {
-                latent.and_then(|_| Ok(self.emitted(pieces.next().transpose()?)))
-            };
-            Ok(Vec::from_iter(latents.into_iter().map(outcome)))
+            let audio = decoder.push_apart(&mut streams, &good)?;
+            Ok(self.in_their_places(latents, audio))
         })?;
-        let object = |outcome: PyResult<Samples>| {
-            outcome.map_or_else(|error| error.into_py_any(py), |audio| audio.into_py_any(py))
-        };
-        outcomes.into_iter().map(object).collect()
+        objects(py, outcomes)
     }
 
     fn flush(&self, py: Python, stream: &Stream) -> PyResult<Samples> {
@@ -323,7 +359,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    fn ready(&self) -> std::sync::MutexGuard<'_, crate::Encoder> {
+    fn ready(&self) -> MutexGuard<'_, crate::Encoder> {
         let mut encoder = self.inner.lock();
         encoder.set_cancel(Cancel::of_this_thread());
         encoder
@@ -333,15 +369,25 @@ impl Encoder {
 #[pymethods]
 impl Encoder {
     #[new]
-    fn new(py: Python, path: PathBuf, options: Vec<(String, Given)>) -> PyResult<Self> {
+    fn new(py: Python, path: PathBuf, options: Keywords) -> PyResult<Self> {
         until_interrupted(py, || {
-            let encoder = opening(options)?.encoder(path)?;
+            let encoder = job_of::<Open>(options)?.encoder(path)?;
             let facts = Facts::of(encoder.engine(), encoder.channels());
             Ok(Self {
                 emits_codes: encoder.inner.emits_codes(),
                 facts,
                 inner: Native::new(encoder),
             })
+        })
+    }
+
+    fn warm_up(&self, py: Python, frames: Vec<usize>) -> PyResult<()> {
+        until_interrupted(py, || {
+            let mut encoder = self.ready();
+            encoder.warm_up()?;
+            Ok(frames
+                .iter()
+                .try_for_each(|&frames| encoder.warm_up_for(frames))?)
         })
     }
 

@@ -1,40 +1,45 @@
 //! The pipeline and the other commands, and their report.
 
 use super::calls::{raised, until_interrupted};
-use crate::cli::keywords::{self, Keywords, Outcome, Value};
-use pyo3::IntoPyObjectExt;
+use super::keywords::{Keywords, job_of, respelt};
+use crate::api::report_text;
+use crate::given::Job;
+use crate::{Error, Export, Graft, Pipeline, Verify};
 use pyo3::prelude::*;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-#[derive(FromPyObject)]
-pub enum Given {
-    Switch(bool),
-    Words(Vec<OsString>),
-}
-
-pub fn keywords_of(given: Vec<(String, Given)>) -> Keywords {
-    let own = |(name, value)| match value {
-        Given::Switch(is_on) => (name, Value::Switch(is_on)),
-        Given::Words(words) => (name, Value::Words(words)),
-    };
-    given.into_iter().map(own).collect()
+fn run<J: Job, T: Send>(
+    py: Python,
+    options: Keywords,
+    work: impl Send + FnOnce(J) -> Result<T, Error>,
+) -> PyResult<T> {
+    until_interrupted(py, || work(job_of(options)?).map_err(raised::<J>))
 }
 
 #[pyfunction]
-pub fn call(
+pub fn build(py: Python, options: Keywords) -> PyResult<Report> {
+    run(py, options, |job: Pipeline| job.run()).map(Report::with_keywords)
+}
+
+#[pyfunction]
+pub fn verify(py: Python, folder: Option<PathBuf>, options: Keywords) -> PyResult<Report> {
+    run(py, options, |job: Verify| job.run(folder.as_deref())).map(Report::with_keywords)
+}
+
+#[pyfunction]
+pub fn graft(py: Python, model: PathBuf, out: PathBuf, options: Keywords) -> PyResult<Vec<String>> {
+    run(py, options, |job: Graft| job.file(model, out))
+}
+
+#[pyfunction]
+pub fn export(
     py: Python,
-    verb: Option<&str>,
-    operands: Vec<OsString>,
-    options: Vec<(String, Given)>,
-) -> PyResult<Py<PyAny>> {
-    let work = || {
-        keywords::call(verb, operands, keywords_of(options))
-            .map_err(|error| raised(&error, Some(verb)))
-    };
-    match until_interrupted(py, work)? {
-        Outcome::Report(report) => Report(report).into_py_any(py),
-        Outcome::Lines(lines) => lines.into_py_any(py),
-    }
+    folder: PathBuf,
+    triton: PathBuf,
+    options: Keywords,
+) -> PyResult<Vec<String>> {
+    run(py, options, |job: Export| job.run(folder, triton))
 }
 
 /// The command line, which takes over the process's signals and its log.
@@ -46,6 +51,15 @@ pub fn main(py: Python, words: Vec<OsString>) -> u8 {
 /// What a verification found. It is true if it passed.
 #[pyclass(frozen, module = "engine_build")]
 pub struct Report(crate::Report);
+
+impl Report {
+    /// Its advice names keywords in place of flags.
+    fn with_keywords(mut report: crate::Report) -> Self {
+        let checks = report.0.runs.iter_mut().flat_map(|run| &mut run.checks);
+        checks.for_each(|check| check.detail = check.detail.as_deref().map(respelt));
+        Self(report)
+    }
+}
 
 #[pymethods]
 impl Report {
@@ -77,7 +91,7 @@ impl Report {
     }
 
     fn __repr__(&self) -> String {
-        keywords::table(&self.0)
+        report_text::lines(&self.0.0).join("\n")
     }
 
     /// A frame keeps the page's style and the notebook's apart.

@@ -4,6 +4,7 @@ mod arrays;
 mod calls;
 mod codec;
 mod commands;
+mod keywords;
 mod limiter;
 
 use pyo3::prelude::*;
@@ -11,11 +12,11 @@ use pyo3::prelude::*;
 #[pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use super::calls::Error;
+    use super::calls::{DeviceLost, Error};
     #[pymodule_export]
     use super::codec::{Decoder, Encoder, Stream};
     #[pymodule_export]
-    use super::commands::{Report, call, main};
+    use super::commands::{Report, build, export, graft, main, verify};
     #[pymodule_export]
     use super::limiter::Limiter;
     use crate::backend::native::tools::PYTHON;

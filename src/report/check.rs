@@ -1,6 +1,6 @@
 //! A measured value against its limit.
 
-use super::table::{Bound, Id};
+use super::table::{Bound, Id, Test};
 use crate::remedy::Remedy;
 use serde::{Deserialize, Serialize, Serializer};
 use std::fmt;
@@ -103,15 +103,23 @@ impl Sample {
 }
 
 impl Mismatch {
-    pub fn extent(&self) -> String {
+    /// `test` is the one that found it.
+    pub fn extent(&self, test: Test) -> String {
+        let differ = match test {
+            Test::ExactHost | Test::NearHost => "differ from the float32 host limiter's",
+            Test::ExactReference => "differ too much from the float64 reference limiter's",
+            Test::Transparent => "differ from the raw audio, quantised with no limiter",
+            Test::Ceiling => "are over the ceiling",
+            _ => "differ from those of one call",
+        };
         match (self.count, self.tolerance_that_would_pass_lsb) {
             (count, _) if !self.worst.actual.is_finite() => {
-                format!("{count} samples differ, and the worst is not finite")
+                format!("{count} samples {differ}, and the worst is not finite")
             }
             (count, u32::MAX) => {
-                format!("{count} samples differ, some by far more than full scale")
+                format!("{count} samples {differ}, some by far more than full scale")
             }
-            (count, most) => format!("{count} samples differ, by up to {most} LSB"),
+            (count, most) => format!("{count} samples {differ}, by up to {most} LSB"),
         }
     }
 }
@@ -246,7 +254,7 @@ impl Check {
         ) = &self.mismatch
         {
             lines.extend([
-                mismatch.extent(),
+                mismatch.extent(self.id.test),
                 format!("first: {first}"),
                 format!("worst: {worst}"),
                 format!("repeat: {repeat}"),
@@ -261,7 +269,7 @@ impl Check {
 
 fn number(value: f64) -> String {
     let text = if value.abs() < 1.0 {
-        format!("{value:.6}")
+        format!("{:.6}", crate::audio::rounded(value, 6))
     } else {
         format!("{value:.2}")
     };

@@ -1,9 +1,9 @@
 //! What a run found.
 
 use super::check::{Check, Status};
+use super::claim::Finding;
 use super::table::{Part, Test};
 use crate::artifacts::manifest::{Fallback, Manifest, Widening};
-use crate::artifacts::verdicts::Verdicts;
 use crate::artifacts::{Codec, Kind, Member};
 use crate::audio::SampleFormat;
 use crate::audio::quantise::Rounding;
@@ -53,7 +53,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scope: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub claims: Vec<Claim>,
+    pub claims: Vec<Finding>,
     /// An output folder, as its repeat commands name it.
     #[serde(skip)]
     pub folder: Option<String>,
@@ -75,26 +75,6 @@ pub struct Run {
     pub study: Vec<Study>,
     pub precision_error: Option<PrecisionError>,
     pub trace: Option<Trace>,
-}
-
-/// One thing that a pass says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Claim {
-    pub text: String,
-    pub status: Status,
-    /// The checks that show it, or else those that do not.
-    pub checks: Vec<String>,
-}
-
-impl std::fmt::Display for Claim {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (text, checks) = (&self.text, self.checks.join(", "));
-        match self.status {
-            Status::Pass if checks.is_empty() => write!(out, "{text}: everything is float32"),
-            Status::Pass => write!(out, "{text}: shown by {checks}"),
-            _ => write!(out, "{text}: not shown, for want of {checks}"),
-        }
-    }
 }
 
 /// What a file is to a run, written as `decoder-source`, `limited-graph` or `encoder-plan`.
@@ -220,7 +200,7 @@ impl FileRecord {
         }
     }
 
-    /// The model that a graph was made from, once for each half of a codec.
+    /// The model that a graph was made from, once for the decoders and once for the encoder.
     pub fn of_source(member: Member, manifest: &Manifest) -> Option<Self> {
         let source = manifest
             .sources
@@ -241,23 +221,15 @@ impl Run {
         has(Status::Pass) && !has(Status::Fail)
     }
 
-    /// Gives its verdict to its graphs and plans. It is whole unless cases were left out.
-    pub fn record_in(&self, verdicts: &mut Verdicts, is_whole: bool) {
+    /// Whether its files passed. None if it says nothing of them.
+    pub fn verdict(&self, is_whole: bool) -> Option<bool> {
         // Cases that were chosen too quiet, or a file that is gone, say nothing against the rest.
         let condemns = |check: &Check| match check.id.test {
             Test::Engaged => is_whole && check.failed(),
             Test::PlansIntact | Test::GraphsIntact => false,
             _ => check.failed(),
         };
-        if !self.passed() && !self.checks.iter().any(condemns) {
-            return;
-        }
-        let own = self
-            .files
-            .iter()
-            .filter(|file| !matches!(file.role, Role::Source(_)));
-        let own = own.map(|file| (file.path.clone(), file.sha256.clone()));
-        verdicts.record(&self.name, own, self.passed(), is_whole);
+        (self.passed() || self.checks.iter().any(condemns)).then(|| self.passed())
     }
 
     /// False where only an encoder was checked.
@@ -284,7 +256,7 @@ impl Run {
         let mut lines: Vec<String> = self
             .weights
             .iter()
-            .map(|(half, shares)| format!("Weights of the {half}: {shares}"))
+            .map(|(model, shares)| format!("Weights of the {model}: {shares}"))
             .collect();
         if let Some(error) = &self.precision_error {
             let how = if error.simulated {
@@ -323,7 +295,7 @@ impl Run {
             .zip(figures.nearest.error_to_signal_db)?;
         Some(format!(
             "Rounding has {:.2} dB less error than truncation on this decoder's audio, where theory gives 6.02 dB.",
-            truncate - nearest
+            crate::audio::rounded(truncate - nearest, 2)
         ))
     }
 
@@ -392,14 +364,17 @@ impl Report {
     }
 
     /// A failure in place of the report at `path`. Its runs stay, so that it is still a baseline.
-    pub fn unfinished(path: &Path, error: Option<&str>) -> Self {
+    pub fn unfinished(path: &Path, error: Option<&str>, repeat: Option<String>) -> Self {
         let reason = error.unwrap_or("it is still running, or it was stopped");
         let (runs, versions) = Self::load(path)
             .map(|old| (old.runs, old.versions))
             .unwrap_or_default();
         let latest = Run {
             name: "the latest run".into(),
-            checks: vec![Test::Finished.id().count(1).on_failure(|| reason.into())],
+            checks: vec![Check {
+                repeat,
+                ..Test::Finished.id().count(1).on_failure(|| reason.into())
+            }],
             ..Run::default()
         };
         Self::new([vec![latest], runs].concat(), versions)

@@ -55,10 +55,10 @@ pub fn sections(number: usize, run: &Run) -> Markup {
                 p { strong { "What should hold: " } (check.meaning()) }
                 p { strong { "Measured: " } (check.measured_text()) ", where the limit is " (check.limit_with_unit()) "." }
                 @match check.mismatch.as_ref().and_then(|own| shown_under(at, own)) {
-                    Some(earlier) => p { "The worst sample is the one under " (earlier.id) "." }
+                    Some(earlier) => p { "The worst sample, and the command that repeats it, are under " a href={ "#" (anchor(number, earlier)) } { (earlier.id) } "." }
                     None => {
                         @if let Some(cause) = &check.detail { p { strong { "Diagnosis: " } (cause) "." } }
-                        @if let Some(mismatch) = &check.mismatch { (evidence(run, mismatch)) }
+                        @if let Some(mismatch) = &check.mismatch { (evidence(run, check, mismatch)) }
                         @if let Some(repeat) = &check.repeat { (commands(run, repeat)) }
                     }
                 }
@@ -67,9 +67,9 @@ pub fn sections(number: usize, run: &Run) -> Markup {
     }
 }
 
-fn evidence(run: &Run, mismatch: &Mismatch) -> Markup {
+fn evidence(run: &Run, check: &Check, mismatch: &Mismatch) -> Markup {
     html! {
-        p { (mismatch.extent()) "." }
+        p { (mismatch.extent(check.id.test)) "." }
         p { strong { "It starts in " } (mismatch.first) "." }
         p { strong { "It is worst in " } (mismatch.worst) "." }
         @if let Some(excerpt) = &mismatch.excerpt {

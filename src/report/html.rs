@@ -2,7 +2,7 @@
 
 use super::plot::{Line, figure};
 use super::{Check, Report, Run, Status, Study, StudyLevel, Trace, failure};
-use crate::audio::decibels;
+use crate::audio::{decibels, rounded};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// A page in the project's style.
@@ -52,7 +52,7 @@ pub fn render(report: &Report, warnings: &[String]) -> String {
         }
         @for (number, run) in report.runs.iter().enumerate() { (run_section(number, run)) }
         @if report.runs.iter().flat_map(|run| &run.checks).any(Check::failed) {
-            script { (PreEscaped(include_str!("copy.js"))) }
+            script { (PreEscaped(include_str!("report.js"))) }
         }
     };
     let title = format!("{} · engine-build", report.verdict);
@@ -77,7 +77,11 @@ fn summary(report: &Report) -> Markup {
                 }
             }
             @for regression in regressions { li { a.FAIL href="#baseline" { "Regression" } " in " (regression) } }
-            @for run in &report.runs {
+            @for run in report.runs.iter().filter(|run| run.is_finished()) {
+                @if !run.engines_executed { li { (name(run)) strong { "No engine ran. " } "Only the graphs were checked, in " (run.backend) "." } }
+                @let skipped = run.checks.iter().filter(|check| check.status == Status::Skip);
+                @let skipped = Vec::from_iter(skipped.map(|check| check.id.to_string()));
+                @if !skipped.is_empty() { li { (name(run)) "Skipped: " (skipped.join(", ")) "." } }
                 @for line in &run.scope { li { (name(run)) strong { (line) } } }
                 @if let Some(sentence) = run.quantiser_sentence() { li { (name(run)) (sentence) } }
             }
@@ -94,7 +98,7 @@ fn settings(run: &Run) -> Markup {
     if run.has_decoders() {
         let ceiling = limiter.ceiling;
         let is_linear = !ceiling.is_true_peak() && !ceiling.is_off();
-        let level = is_linear.then(|| format!(" ({:.2} dBFS)", ceiling.decibels()));
+        let level = is_linear.then(|| format!(" ({:.2} dBFS)", rounded(ceiling.decibels(), 2)));
         rows.extend([
             ("Ceiling", format!("{ceiling}{}", level.unwrap_or_default())),
             ("Quantiser", run.quantiser_name().into()),
@@ -110,6 +114,7 @@ fn settings(run: &Run) -> Markup {
         );
     }
     rows.push(("Back end", run.backend.clone()));
+    rows.retain(|(_, value)| !value.is_empty());
     html! { dl.settings { @for (name, value) in rows { dt { (name) } dd { (value) } } } }
 }
 
@@ -140,25 +145,29 @@ fn check_table(checks: &[Check]) -> Markup {
 
 fn run_section(number: usize, run: &Run) -> Markup {
     let status = Status::of(run.passed());
-    let cases = run.cases.iter().map(|case| {
-        let [calls, samples, limited, differing] = [
-            case.calls,
-            case.samples,
-            case.limited_samples,
-            case.differing_samples,
-        ]
-        .map(|count| count.to_string());
-        [
-            case.name.clone(),
-            case.route.clone(),
-            calls,
-            samples,
-            format!("{:.4}", case.raw_peak),
-            case.pcm_peak.to_string(),
-            limited,
-            differing,
-        ]
-    });
+    let cases = run
+        .cases
+        .iter()
+        .filter(|case| case.samples > 0)
+        .map(|case| {
+            let [calls, samples, limited, differing] = [
+                case.calls,
+                case.samples,
+                case.limited_samples,
+                case.differing_samples,
+            ]
+            .map(|count| count.to_string());
+            [
+                case.name.clone(),
+                case.route.clone(),
+                calls,
+                samples,
+                format!("{:.4}", case.raw_peak),
+                case.pcm_peak.to_string(),
+                limited,
+                differing,
+            ]
+        });
     html! {
         h2 { span class=(status) { (status) } " " (run.name) }
         (settings(run))
@@ -179,7 +188,7 @@ fn run_section(number: usize, run: &Run) -> Markup {
         @if let Some(figures) = &run.quantiser {
             h3 { "Quantisers on the decoder's audio" }
             @let rows = [("truncate", figures.truncate), ("nearest", figures.nearest)];
-            (table(["Tail", "Error to signal", "DC"], rows.map(|(name, error)| [name.into(), decibels(error.error_to_signal_db), format!("{:+.5} LSB", error.dc_lsb)])))
+            (table(["Tail", "Error to signal", "DC"], rows.map(|(name, error)| [name.into(), decibels(error.error_to_signal_db), format!("{:+.5} LSB", rounded(error.dc_lsb, 5))])))
         }
         @let precision = run.precision_lines();
         @if !precision.is_empty() {
@@ -189,12 +198,12 @@ fn run_section(number: usize, run: &Run) -> Markup {
         @if !run.study.is_empty() { details { summary { "Quantiser study" } (study_table(&run.study)) } }
         @if !run.cases.is_empty() { details {
             summary { "Cases" }
-            (table(["Case", "Route", "Calls", "Samples", "Raw peak", "PCM peak", "Limited", "Differing"], cases))
+            (table(["Case", "Route", "Calls", "Samples", "Raw peak", "PCM peak", "Limited", "Differ from the host limiter"], cases))
         } }
-        details {
+        @if !run.files.is_empty() { details {
             summary { "Files" }
             (table(["File", "Bytes", "SHA-256"], run.files.iter().map(|file| [file.path.clone(), file.bytes.to_string(), file.sha256.clone()])))
-        }
+        } }
     }
 }
 
@@ -216,7 +225,7 @@ fn study_table(studies: &[Study]) -> Markup {
                 theory_error,
                 thd_n,
                 theory_thd_n,
-                format!("{:+.5} LSB", level.error.dc_lsb),
+                format!("{:+.5} LSB", rounded(level.error.dc_lsb, 5)),
             ]
         })
     });

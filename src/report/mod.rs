@@ -2,7 +2,9 @@
 
 mod baseline;
 mod check;
+mod claim;
 mod data;
+mod destinations;
 mod failure;
 pub mod html;
 pub mod junit;
@@ -13,8 +15,10 @@ mod tests;
 
 pub use check::{Check, Excerpt, Mismatch, Sample, Status};
 
+pub use claim::Finding;
 pub use data::{
-    CaseSummary, Claim, Comparison, FileRecord, PrecisionError, QuantiserError, Quantisers, Report,
-    Role, Run, Study, StudyLevel, Trace,
+    CaseSummary, Comparison, FileRecord, PrecisionError, QuantiserError, Quantisers, Report, Role,
+    Run, Study, StudyLevel, Trace,
 };
-pub use table::{Bound, Id, Part, Test};
+pub use destinations::Destinations;
+pub use table::{Bearing, Bound, Claim, Id, Part, Test};

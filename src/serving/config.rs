@@ -1,7 +1,7 @@
 //! Triton's `config.pbtxt` for a decoder.
 
 use crate::audio::SampleFormat;
-use crate::codec::{Decoder, Track};
+use crate::codec::{Scheduler, Track};
 use crate::inspect::contract::Size;
 use anyhow::Result;
 
@@ -13,16 +13,16 @@ const SEQUENCES: &str = r#"sequence_batching {
 }
 "#;
 
-pub fn whole(decoder: &Decoder) -> Result<String> {
+pub fn whole(decoder: &Scheduler) -> Result<String> {
     Ok(bindings(decoder)? + "dynamic_batching {}\n")
 }
 
-pub fn streamed(decoder: &Decoder) -> Result<String> {
+pub fn streamed(decoder: &Scheduler) -> Result<String> {
     Ok(bindings(decoder)? + SEQUENCES)
 }
 
-fn bindings(decoder: &Decoder) -> Result<String> {
-    let (tracks, rate) = (decoder.tracks()?, decoder.setting.params().sample_rate());
+fn bindings(decoder: &Scheduler) -> Result<String> {
+    let (tracks, rate) = (decoder.tracks()?, decoder.spec.params().sample_rate());
     let inputs = String::from_iter(tracks.timed.iter().chain(&tracks.held).map(input));
     let samples = match decoder.format() {
         SampleFormat::S16 => "INT16",

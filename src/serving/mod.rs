@@ -4,9 +4,10 @@ mod config;
 
 use crate::artifacts::Member;
 use crate::artifacts::folder::Built;
+use crate::artifacts::index::Index;
 use crate::artifacts::manifest::Manifest;
-use crate::artifacts::verdicts::Verdicts;
-use crate::codec::Decoder;
+use crate::backend::tensorrt::plan;
+use crate::codec::Scheduler;
 use crate::files::{self, ScratchDir};
 use crate::onnx::Model;
 use crate::remedy::Remedy;
@@ -16,8 +17,8 @@ use std::path::{Path, PathBuf};
 
 /// Each model's folder has all that it needs, and appears whole or not at all.
 pub fn export(
-    built: &Built,
-    decoder: &Decoder,
+    (built, mut index): (&Built, Index),
+    decoder: &Scheduler,
     repository: &Path,
     force: bool,
 ) -> Result<Vec<PathBuf>> {
@@ -42,13 +43,21 @@ pub fn export(
             Remedy::Replace.cures(format!("{shown} exists, and may have been edited"))
         );
     }
+    index
+        .files
+        .retain(|_, file| file.names == built.names && file.member.is_limited());
+    index.failed_inputs.clear();
     files::create_dir(repository)?;
     let scratch = ScratchDir::inside(repository)?;
     for (name, config) in &models {
         let folder = scratch.path().join(name);
         files::write(&folder.join("config.pbtxt"), config)?;
         files::write(&folder.join("1/model.py"), include_str!("model.py"))?;
-        copy_decoder(built, &folder.join("1/engines"))?;
+        index.folder = folder.join("1/engines");
+        for member in [Member::Limited, Member::Steps] {
+            copy_decoder(built, member, &index.folder)?;
+        }
+        index.save()?;
     }
     for (name, _) in &models {
         let place = repository.join(name);
@@ -61,19 +70,17 @@ pub fn export(
     Ok(places)
 }
 
-/// The limited decoder's plans, its graph for a machine with no GPU, and their verdicts.
-fn copy_decoder(built: &Built, to: &Path) -> Result<()> {
-    let plans = built
-        .plans
-        .iter()
-        .filter(|plan| plan.member == Member::Limited);
-    let graph = built.graph(Member::Limited);
+/// A member's plans with their kernels, and its graph for a machine with no GPU.
+fn copy_decoder(built: &Built, member: Member, to: &Path) -> Result<()> {
+    let plans = built.plans.iter().filter(|plan| plan.member == member);
+    let graph = built.graph(member);
     let mut all = Vec::from_iter(
         plans
             .map(|plan| built.folder.join(&plan.name))
             .chain([graph.clone()]),
     );
-    all.extend(all.clone().iter().map(|file| Manifest::path_for(file)));
+    let beside = |file: &PathBuf| [Manifest::path_for(file), plan::compiled_kernels(file)];
+    all.extend(all.clone().iter().flat_map(beside));
     if graph.exists() {
         all.extend(
             Model::load(&graph)?
@@ -87,5 +94,5 @@ fn copy_decoder(built: &Built, to: &Path) -> Result<()> {
         files::create_dir(files::folder_of(&copy))?;
         fs::copy(file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
     }
-    Verdicts::load(&built.folder)?.moved_to(to).save()
+    Ok(())
 }

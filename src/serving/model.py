@@ -1,6 +1,8 @@
 """A model of Triton's Python back end, for the decoder in the folder `engines` beside it."""
 
 import json
+import os
+import signal
 import time
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +25,7 @@ def response(outcomes: list[Outcome]) -> Any:
         if isinstance(error, Exception):
             is_the_requests = isinstance(error, (ValueError, TypeError))
             code = triton.TritonError.INVALID_ARG if is_the_requests else triton.TritonError.INTERNAL
+            code = triton.TritonError.UNAVAILABLE if isinstance(error, engine_build.DeviceLost) else code
             return triton.InferenceResponse(error=triton.TritonError(str(error), code))
     return triton.InferenceResponse([triton.Tensor("audio", np.array(outcomes))])
 
@@ -39,8 +42,27 @@ class TritonPythonModel:
         self.streams: dict[int | str, tuple[engine_build.Stream, float]] = {}
         if reason := self.decoder.fallback_reason:
             triton.Logger.log_warn(f"the decoder's graph runs on the CPU: {reason}")
+        self.decoder.warm_up()
+        self.is_lost = self.is_watched = False
+
+    def is_ready(self) -> bool:
+        """Newer servers ask this whenever a client asks whether the model is ready."""
+        self.is_watched = True
+        return not self.is_lost
 
     def execute(self, requests: list[Any]) -> list[Any]:
+        try:
+            return self.answer(requests)
+        except engine_build.DeviceLost as error:
+            if not self.is_lost:
+                triton.Logger.log_error(str(error))
+                if not self.is_watched:
+                    # The server would go on saying that it is ready, so it is told to shut down.
+                    os.kill(os.getppid(), signal.SIGTERM)
+            self.is_lost = True
+            return [response([error]) for _ in requests]
+
+    def answer(self, requests: list[Any]) -> list[Any]:
         if self.sequences:
             return [response([outcome]) for outcome in self.push(requests)]
         batches = [self.entries(request) for request in requests]
@@ -77,6 +99,8 @@ class TritonPythonModel:
             return piece
         try:
             return piece if isinstance(piece, Exception) else np.concatenate([piece, stream.flush()])
+        except engine_build.DeviceLost:
+            raise
         except (ValueError, engine_build.Error) as error:
             return error
 

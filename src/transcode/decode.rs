@@ -4,7 +4,7 @@ use crate::artifacts::{FileKind, Output, Outputs};
 use crate::audio::{Format, SampleFormat, WavWriter};
 use crate::backend::call::View;
 use crate::backend::{arrays, stage};
-use crate::codec::{Chunking, Decoder, Piece, Sequence, latent_file};
+use crate::codec::{Chunking, Piece, Scheduler, Sequence, latent_file};
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -38,7 +38,12 @@ pub struct Decoded {
     pub seconds_in_runner: f64,
 }
 
-pub fn run(decoder: &mut Decoder, latents: &Path, out: &Path, outputs: Outputs) -> Result<Decoded> {
+pub fn run(
+    decoder: &mut Scheduler,
+    latents: &Path,
+    out: &Path,
+    outputs: Outputs,
+) -> Result<Decoded> {
     let Ok(tracks) = decoder.tracks().cloned() else {
         return in_one_call(decoder, latents, out, outputs);
     };
@@ -54,10 +59,9 @@ pub fn run(decoder: &mut Decoder, latents: &Path, out: &Path, outputs: Outputs) 
         _ => outputs.claim(&numbered(out, entry), FileKind::WAV),
     };
     let paths: Vec<Output> = (0..batch.len()).map(claim).collect::<Result<_>>()?;
-    let is_chunked = matches!(decoder.setting.chunking, Chunking::Chunks(_));
-    let latency_frames = is_chunked
-        .then(|| decoder.latency(batch[0].width()))
-        .transpose()?;
+    let is_chunked = matches!(decoder.chunking, Chunking::Chunks(_));
+    let latency_frames = is_chunked.then(|| decoder.latency()).transpose()?;
+    let _swept = (batch.len() > 1).then(|| files::Swept::once(files::folder_of(out)));
     let written = batch
         .iter()
         .zip(&paths)
@@ -71,14 +75,14 @@ pub fn run(decoder: &mut Decoder, latents: &Path, out: &Path, outputs: Outputs) 
 
 /// For a decoder with several inputs, where nothing says which of them run along time.
 fn in_one_call(
-    decoder: &mut Decoder,
+    decoder: &mut Scheduler,
     inputs: &Path,
     out: &Path,
     outputs: Outputs,
 ) -> Result<Decoded> {
     let path = outputs.reading([inputs])?.claim(out, FileKind::WAV)?;
     ensure!(
-        !matches!(decoder.setting.chunking, Chunking::Chunks(_)),
+        !matches!(decoder.chunking, Chunking::Chunks(_)),
         "nothing says which of the decoder's inputs run along time, so it cannot take chunks"
     );
     let audio = decoder.call(arrays::load(inputs)?, None)?;
@@ -88,7 +92,7 @@ fn in_one_call(
             audio.shape()
         );
     };
-    let (format, rate) = (decoder.format(), decoder.setting.params().sample_rate());
+    let (format, rate) = (decoder.format(), decoder.spec.params().sample_rate());
     let piece = Piece {
         audio: View::of(&audio),
         keep: 0..frames,
@@ -104,7 +108,7 @@ fn in_one_call(
     writer.finish()?;
     let (path, latents) = (
         path.to_path_buf(),
-        frames / decoder.setting.codec.samples_per_latent,
+        frames / decoder.spec.codec.samples_per_latent,
     );
     Ok(Decoded {
         files: vec![Written {
@@ -127,10 +131,10 @@ fn numbered(path: &Path, number: usize) -> PathBuf {
 }
 
 /// One window is written while the next is decoded, so the runner never waits for the disk.
-fn to_wav(decoder: &mut Decoder, latent: &dyn Sequence, path: &Output) -> Result<Written> {
-    let rate = decoder.setting.params().sample_rate();
+fn to_wav(decoder: &mut Scheduler, latent: &dyn Sequence, path: &Output) -> Result<Written> {
+    let rate = decoder.spec.params().sample_rate();
     let (sender, pieces) = sync_channel(0);
-    let expected_frames = (latent.length() * decoder.setting.codec.samples_per_latent) as u64;
+    let expected_frames = (latent.length() * decoder.spec.codec.samples_per_latent) as u64;
     let (samples, mut frames) = (decoder.format(), 0);
     let (decoded, written) = std::thread::scope(|scope| {
         let writing = scope.spawn(|| write_pieces(pieces, path, rate, samples, expected_frames));

@@ -2,7 +2,7 @@
 
 use crate::artifacts::{FileKind, Outputs};
 use crate::audio::{self, Conversion, Format, Reader};
-use crate::codec::{Encoder, Sequence, Tracks, latent_file};
+use crate::codec::{Scheduler, Sequence, Tracks, latent_file};
 use crate::files;
 use crate::onnx::DataType;
 use anyhow::{Context, Result};
@@ -25,15 +25,15 @@ pub struct Encoded {
 }
 
 pub fn run(
-    encoder: &mut Encoder,
+    encoder: &mut Scheduler,
     conversion: Conversion,
     input: &Path,
     out: &Path,
     outputs: Outputs,
 ) -> Result<Encoded> {
     let out = &outputs.reading([input])?.claim(out, FileKind::NPY)?;
-    let codec = encoder.setting.codec;
-    let format = Format::new(encoder.setting.params().sample_rate(), codec.channels)?;
+    let codec = encoder.spec.codec;
+    let format = Format::new(encoder.spec.params().sample_rate(), codec.channels)?;
     let (audio, notes) = audio::spool_for_codec(Reader::open(input)?, format, conversion)?;
     let latent = encoder
         .encode(&audio, None)

@@ -5,7 +5,7 @@ use crate::audio::meter::{Levels, Meter};
 use crate::audio::quantise::{self, Tpdf};
 use crate::audio::{Reader, SampleFormat, WavWriter, from_decibels};
 use crate::limiter::reduction::Reduction;
-use crate::limiter::stream::{Part, Stream};
+use crate::limiter::stream::{Part, StreamLimiter};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -51,9 +51,9 @@ pub fn run(
     let (format, gain) = (reader.format, from_decibels(options.gain_db) as f32);
     let (params, stored_as) = (spec.params().at_rate(format.rate)?, spec.tail.format);
     params.ceiling.check_fits(stored_as)?;
-    let mut stream = Stream::new(&params, format.channels);
+    let mut stream = StreamLimiter::new(&params, format.channels);
     let mut writer = WavWriter::create(out, format, stored_as, reader.expected_frames)?;
-    let mut encoder = Encoder {
+    let mut quantising = Quantising {
         format: stored_as,
         quantiser: options.quantiser,
         dither: Tpdf::default(),
@@ -79,16 +79,16 @@ pub fn run(
             Some(piece) => stream.process(piece),
             None => stream.flush(),
         };
-        encoder.write(&part, &mut writer)?;
+        quantising.write(&part, &mut writer)?;
         if let Some([before, after]) = &mut meters {
             before.add(part.input())?;
-            after.add(encoder.written())?;
+            after.add(quantising.written())?;
             reduction.add(&part.gains());
             samples += part.input().len();
         }
         if stored_as != SampleFormat::F32 && params.ceiling.linear() > 1.0 {
-            part.limit(&mut encoder.floats, |sample| sample);
-            clipped_samples += encoder
+            part.limit(&mut quantising.floats, |sample| sample);
+            clipped_samples += quantising
                 .floats
                 .iter()
                 .filter(|sample| sample.abs() > 1.0)
@@ -114,7 +114,7 @@ pub fn run(
     }))
 }
 
-struct Encoder {
+struct Quantising {
     format: SampleFormat,
     quantiser: Quantiser,
     dither: Tpdf,
@@ -123,7 +123,7 @@ struct Encoder {
     bytes: Vec<u8>,
 }
 
-impl Encoder {
+impl Quantising {
     fn write(&mut self, part: &Part, writer: &mut WavWriter) -> Result<()> {
         let (format, quantiser) = (self.format, self.quantiser);
         // The graph's own two quantisers go through the limiter's vector loop.

@@ -20,14 +20,20 @@ pub struct Inventory {
 impl Inventory {
     /// `other_plans` are those in the folder that the pipeline did not name.
     pub fn of(built: &Built, other_plans: &[String], backend: &dyn Backend) -> Self {
-        let held = built.manifest(Member::Limited).and_then(|it| it.held_to);
-        let of_encoder = built.manifest(Member::Encoder).unwrap_or_default();
-        let references = [held.unwrap_or_default().references, of_encoder.references].concat();
+        let [of_decoder, of_encoder] =
+            [Member::Limited, Member::Encoder].map(|it| built.manifest(it).unwrap_or_default());
+        let references = [
+            of_decoder.held_to.unwrap_or_default().references,
+            of_encoder.references,
+        ]
+        .concat();
         let is_expected = |member: &Member| match member {
             Member::Encoder => built.has(Member::Encoder),
             Member::Limited | Member::Noclip => {
                 built.has(Member::Limited) || built.has(Member::Noclip)
             }
+            Member::Steps => of_decoder.has_steps,
+            Member::EncoderSteps => of_encoder.has_steps,
             reference => references.contains(reference),
         };
         let mut inventory = Self::default();

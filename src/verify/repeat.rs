@@ -1,10 +1,13 @@
 //! The command that repeats a failed case, from any folder.
 
-use super::cases::variations;
-use super::job::Job;
+use super::cases::material::Material;
+use super::subject::Subject;
 use crate::artifacts::{Codec, CodecSpec};
 use crate::audio::quantise::Rounding;
-use crate::codec::Chunking;
+use crate::backend::Backend;
+use crate::backend::native::Native;
+use crate::codec::Tracks;
+use crate::report::CaseSummary;
 use std::path::Path;
 
 struct CommandLine(Vec<String>);
@@ -61,32 +64,62 @@ impl CommandLine {
 }
 
 /// An output folder, as a command names it.
-pub fn folder(job: &Job) -> Option<String> {
-    let folder = std::path::absolute(&job.subject.built.as_ref()?.0).ok()?;
+pub fn folder(subject: &Subject) -> Option<String> {
+    let folder = std::path::absolute(&subject.built.as_ref()?.0).ok()?;
     Some(shlex::try_quote(&folder.to_string_lossy()).ok()?.into())
 }
 
-/// With no `case`, it runs those that this run did. A folder knows its profiles and its settings, so
-/// only what differs from those is given.
-pub fn command(job: &Job, case: Option<&str>) -> String {
-    let (spec, subject, selection) = (job.spec, job.subject, &job.material.selection);
+/// A case, and a loud one for each route on which it is too quiet to engage the limiter. By itself
+/// it would fail for that too.
+pub fn with_loud_ones<'a>(
+    case: &'a str,
+    all: &'a [CaseSummary],
+    material: &Material,
+) -> Vec<&'a str> {
+    let mut cases = vec![case];
+    // A case that is added may be quiet on the other route.
+    for _ in 0..2 {
+        for own in all {
+            let on_its_route = || {
+                all.iter()
+                    .filter(|it| it.route == own.route && it.limited_samples > 0)
+            };
+            let is_chosen = |it: &CaseSummary| cases.contains(&it.name.as_str());
+            if is_chosen(own) && !on_its_route().any(is_chosen) {
+                let loud = on_its_route().filter(|it| material.has_case(&it.name));
+                let least = loud.min_by_key(|it| (material.is_given(&it.name), it.samples));
+                cases.extend(least.map(|it| it.name.as_str()));
+            }
+        }
+    }
+    cases
+}
+
+/// With no `cases`, it runs those that this run did. A folder knows its profiles and its settings, so
+/// only what differs from those is given. The options `instead` replace the run's own.
+pub fn command(
+    subject: &Subject,
+    material: &Material,
+    backend: &dyn Backend,
+    native: &Native,
+    cases: &[&str],
+    instead: &[String],
+) -> String {
+    let (spec, selection) = (&subject.spec, &material.selection);
     let (params, output) = (spec.params(), spec.output());
     let mut line = CommandLine(
         ["engine-build verify".into()]
             .into_iter()
-            .chain(folder(job))
+            .chain(folder(subject))
             .collect(),
     );
     let built = subject.built.as_ref().map(|(_, built)| built);
     if let Some(pair) = subject.decoders.as_ref().filter(|_| built.is_none()) {
-        line.paths("limited", pair.limited.path_on(job.backend));
-        line.paths("noclip", pair.noclip.path_on(job.backend));
+        line.paths("limited", pair.limited.path_on(backend));
+        line.paths("noclip", pair.noclip.path_on(backend));
         line.paths(
             "encoder",
-            subject
-                .encoder
-                .as_ref()
-                .and_then(|it| it.path_on(job.backend)),
+            subject.encoder.as_ref().and_then(|it| it.path_on(backend)),
         );
     }
     let Ok(usual) = built
@@ -95,8 +128,15 @@ pub fn command(job: &Job, case: Option<&str>) -> String {
     else {
         return line.0.join(" ");
     };
-    line.paths("wav", &selection.wavs);
-    line.paths("latent", &selection.latents);
+    // A derived case comes from the others, and so needs them.
+    let are_named = !cases.is_empty() && cases.iter().all(|case| material.has_case(case));
+    let needs_files = !are_named || cases.iter().any(|case| material.is_given(case));
+    // The built-in cases take their held inputs from the user's latents.
+    let needs_latents = needs_files || !Tracks::of(spec).held.is_empty();
+    line.paths("wav", selection.wavs.iter().filter(|_| needs_files));
+    line.paths("latent", selection.latents.iter().filter(|_| needs_latents));
+    let reads_audio =
+        needs_files && !selection.wavs.is_empty() || !selection.suite_files.is_empty();
     line.paths(
         "inputs",
         selection
@@ -105,11 +145,11 @@ pub fn command(job: &Job, case: Option<&str>) -> String {
             .filter(|path| !usual.inputs.contains(path)),
     );
     line.paths("suite-file", &selection.suite_files);
-    line.paths("tensorrt", &job.native.tensorrt);
-    line.paths("plugin", &job.native.plugins);
+    line.paths("tensorrt", &native.tensorrt);
+    line.paths("plugin", &native.plugins);
     line.option(
         "backend",
-        if job.backend.runs_engines() {
+        if backend.runs_engines() {
             "tensorrt"
         } else {
             "cpu"
@@ -126,14 +166,15 @@ pub fn command(job: &Job, case: Option<&str>) -> String {
     if let Some(profile) = selection.profile {
         line.option("profile", profile);
     }
-    line.unless_usual("gain-db", selection.conversion.gain_db, 0.0);
-    if job.material.is_nightly() {
+    if reads_audio {
+        line.unless_usual("gain-db", selection.conversion.gain_db, 0.0);
+    }
+    if material.is_nightly() {
         line.option("suite", "nightly");
     }
-    // A derived case comes from the others, and so needs them.
-    match case.filter(|case| !case.starts_with(variations::PREFIX)) {
-        Some(case) => line.option("case", case),
-        None => selection
+    match are_named {
+        true => cases.iter().for_each(|case| line.option("case", case)),
+        false => selection
             .only
             .iter()
             .for_each(|case| line.option("case", case)),
@@ -146,8 +187,12 @@ pub fn command(job: &Job, case: Option<&str>) -> String {
     );
     line.switch(
         "no-chunking",
-        spec.codec.windowed != usual.codec.windowed || selection.chunking == Chunking::OneCall,
+        spec.codec.windowed != usual.codec.windowed || material.is_one_call(),
     );
-    line.switch("downmix", selection.conversion.downmix);
+    line.switch("downmix", selection.conversion.downmix && reads_audio);
+    let flag_of = |option: &str| option.split([' ', '=']).next().map(String::from);
+    line.0
+        .retain(|own| instead.iter().all(|other| flag_of(other) != flag_of(own)));
+    line.0.extend_from_slice(instead);
     line.0.join(" ")
 }

@@ -1,9 +1,9 @@
 //! What is verified, and what it is held to. Nothing that a graph says of itself changes the
 //! latter.
 
-use crate::artifacts::{CodecSpec, Member};
-use crate::backend::Runnable;
-use crate::onnx::Model;
+use crate::artifacts::{CodecSpec, Kind, Member};
+use crate::backend::{Backend, Runnable};
+use crate::codec::reading;
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ pub struct Subject {
     pub encoder: Option<Runnable>,
     /// The encoder before its precision was lowered.
     pub encoder32: Option<Runnable>,
+    pub encoder_steps: Option<Runnable>,
     /// The output folder that holds it, and what it was built to.
     pub built: Option<(PathBuf, CodecSpec)>,
 }
@@ -28,6 +29,7 @@ impl Subject {
             noclip,
             exact: take(Member::Exact),
             float32: take(Member::Float32),
+            steps: take(Member::Steps),
         });
         Self {
             name,
@@ -35,8 +37,23 @@ impl Subject {
             decoders,
             encoder: take(Member::Encoder),
             encoder32: take(Member::Encoder32),
+            encoder_steps: take(Member::EncoderSteps),
             built: None,
         }
+    }
+
+    /// With what its models' graphs show.
+    pub fn completed_spec(&self, backend: &dyn Backend) -> Result<CodecSpec> {
+        let (mut spec, limited) = (
+            self.spec.clone(),
+            self.decoders.as_ref().map(|pair| &pair.limited),
+        );
+        for (kind, model) in [(Kind::Dec, limited), (Kind::Enc, self.encoder.as_ref())] {
+            model.map_or(Ok(()), |model| {
+                reading::complete(&mut spec, kind, model, backend)
+            })?;
+        }
+        Ok(spec)
     }
 
     pub fn built_in(self, folder: &Path, spec: CodecSpec) -> Self {
@@ -54,22 +71,13 @@ pub struct Pair {
     pub exact: Option<Runnable>,
     /// The noclip decoder before its precision was lowered.
     pub float32: Option<Runnable>,
+    /// The limited decoder as a step graph.
+    pub steps: Option<Runnable>,
 }
 
 impl Pair {
-    /// None where a plan has come without its graph.
-    pub fn graphs(&self) -> Result<Option<Graphs>> {
-        let (Some(limited), Some(noclip)) = (&self.limited.graph, &self.noclip.graph) else {
-            return Ok(None);
-        };
-        Ok(Some(Graphs {
-            limited: limited.load()?,
-            noclip: noclip.load()?,
-        }))
+    /// The noclip decoder with the exact tuning.
+    pub fn before_tuning(&self) -> &Runnable {
+        self.exact.as_ref().unwrap_or(&self.noclip)
     }
-}
-
-pub struct Graphs {
-    pub limited: Model,
-    pub noclip: Model,
 }

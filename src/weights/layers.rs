@@ -34,7 +34,6 @@ pub struct QuantisedLayer {
 
 /// Quantises the layers whose names match, or all. The limiter's own are never among them.
 pub fn quantise(model: &Model, tier: Tier, patterns: &[String]) -> Result<Vec<QuantisedLayer>> {
-    opset::require_supported(model)?;
     let index = Index::new(&model.graph);
     let candidates = model
         .graph

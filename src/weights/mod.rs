@@ -10,8 +10,7 @@ mod study;
 mod tests;
 mod tiers;
 
-pub use c::Normalisation;
 pub use effect::Effect;
 pub use layers::QuantisedLayer;
-pub use study::{Request, Study};
+pub use study::{Study, Weights};
 pub use tiers::Tier;

@@ -7,10 +7,11 @@ use super::layers::{self, QuantisedLayer};
 use super::tiers::Tier;
 use crate::artifacts::{FileKind, Member, Outputs, Overrides};
 use crate::audio::{self, Conversion, Format, Reader};
-use crate::backend::native::Native;
 use crate::backend::{Backend, BackendChoice, Cpu, Runtime, Tensors, arrays};
 use crate::codec::{Chunking, Models, Planar, Sequence, Tracks};
+use crate::given::Given;
 use crate::onnx::Model;
+use crate::passes::opset;
 use crate::remedy::Remedy;
 use crate::{files, progress};
 use anyhow::{Context, Result};
@@ -23,23 +24,25 @@ const C_SOURCE: FileKind = FileKind {
     starts: &[],
 };
 
-pub struct Request<'a> {
-    pub model: &'a Path,
-    pub tier: Tier,
+/// Quantises a model's weights, and measures what that does to the audio.
+#[derive(Clone, Debug, Default)]
+pub struct Weights {
+    pub(crate) tier: Tier,
     /// Patterns for the layers' names. None means all.
-    pub layers: &'a [String],
-    pub wavs: &'a [PathBuf],
-    /// By default the model's neighbour, with `enc` for `dec` in its name.
-    pub encoder: Option<&'a Path>,
-    pub conversion: Conversion,
-    pub inputs: &'a [PathBuf],
-    /// The audio output, where there are several.
-    pub output: Option<&'a str>,
-    pub ranks_layers: bool,
-    pub out: Option<&'a Path>,
-    /// The folder for C code, and how the first layer's input was normalised.
-    pub emit_c: Option<(&'a Path, Normalisation)>,
-    pub outputs: Outputs,
+    pub(crate) layers: Vec<String>,
+    pub(crate) wavs: Vec<PathBuf>,
+    pub(crate) encoder: Option<PathBuf>,
+    pub(crate) conversion: Conversion,
+    pub(crate) inputs: Vec<PathBuf>,
+    pub(crate) output: Option<String>,
+    pub(crate) skips_ranking: bool,
+    pub(crate) out: Option<PathBuf>,
+    pub(crate) c_folder: Option<PathBuf>,
+    pub(crate) input_mean: Option<f64>,
+    pub(crate) input_deviation: Option<f64>,
+    pub(crate) runtime: Runtime,
+    pub(crate) outputs: Outputs,
+    pub(crate) given: Given,
 }
 
 #[derive(Serialize)]
@@ -54,19 +57,21 @@ pub struct Study {
     pub notes: Vec<String>,
 }
 
-impl Request<'_> {
-    pub fn run(&self, native: &Native) -> Result<Study> {
-        let (model, cpu) = (Model::load(self.model)?, Cpu::new(native));
+impl Weights {
+    pub(crate) fn study(&self, path: &Path) -> Result<Study> {
+        let (mut model, cpu) = (Model::load(path)?, Cpu::new(&self.runtime.native));
+        opset::make_supported(&mut model)?;
         let outputs = self.outputs.clone().reading(model.source_paths())?;
-        let mut outputs = outputs.reading(self.wavs.iter().chain(self.inputs))?;
+        let mut outputs = outputs.reading(self.wavs.iter().chain(&self.inputs))?;
         let out = self
             .out
+            .as_ref()
             .map(|out| outputs.claim(out, FileKind::GRAPH))
             .transpose()?;
         for file in self
-            .emit_c
+            .c_folder
             .iter()
-            .flat_map(|it| Program::FILES.map(|name| it.0.join(name)))
+            .flat_map(|it| Program::FILES.map(|name| it.join(name)))
         {
             outputs.claim(&file, C_SOURCE)?;
         }
@@ -75,19 +80,25 @@ impl Request<'_> {
             .iter()
             .map(|path| arrays::load(path))
             .collect::<Result<_>>()?;
-        let (latents, encoder_files) = self.first_windows(native)?;
+        let (latents, encoder_files) = self.first_windows(path)?;
         inputs.extend(latents);
         outputs.reading(encoder_files)?;
 
-        let mut layers = layers::quantise(&model, self.tier, self.layers)?;
+        let mut layers = layers::quantise(&model, self.tier, &self.layers)?;
         let (mut program, mut audio, mut most_sensitive) = (None, None, Vec::new());
         if !inputs.is_empty() {
-            let rig = Rig::new(&cpu, &model, self.output, inputs)?;
-            if let Some((folder, first)) = self.emit_c {
+            let rig = Rig::new(&cpu, &model, self.output.as_deref(), inputs)?;
+            if let Some(folder) = &self.c_folder {
+                let first = Normalisation {
+                    mean: self.input_mean.unwrap_or(Normalisation::NONE.mean),
+                    deviation: self
+                        .input_deviation
+                        .unwrap_or(Normalisation::NONE.deviation),
+                };
                 program = Some((Program::new(&rig, &layers, first)?, folder));
             }
             audio = Some(rig.effect_of(&layers)?);
-            if self.ranks_layers {
+            if !self.skips_ranking {
                 most_sensitive = rank(&rig, &mut layers)?;
             }
         }
@@ -112,25 +123,27 @@ impl Request<'_> {
     }
 
     /// The latents of each audio file's first window, and the encoder's files.
-    fn first_windows(&self, native: &Native) -> Result<(Vec<Tensors>, Vec<PathBuf>)> {
+    fn first_windows(&self, model: &Path) -> Result<(Vec<Tensors>, Vec<PathBuf>)> {
         if self.wavs.is_empty() {
             return Ok(Default::default());
         }
-        let neighbour = files::name_of(self.model)
+        let neighbour = files::name_of(model)
             .strip_prefix("dec")
-            .map(|rest| self.model.with_file_name(format!("enc{rest}")));
+            .map(|rest| model.with_file_name(format!("enc{rest}")));
         let path = self
             .encoder
-            .map(Path::to_path_buf)
+            .clone()
             .or(neighbour.filter(|path| path.exists()));
         let path = path.context(Remedy::GiveEncoder.cures("audio needs an encoder"))?;
         let runtime = Runtime {
-            native: native.clone(),
             choice: BackendChoice::Cpu,
-            ..Runtime::default()
+            ..self.runtime.clone()
         };
         let models = Models::of_file(&path, Member::Encoder, &Overrides::default(), &runtime)?;
-        let (codec, mut encoder) = (models.spec.codec, models.encoder(Chunking::Windows)?);
+        let (codec, mut encoder) = (
+            models.spec.codec,
+            models.scheduler(Member::Encoder, Chunking::Windows)?,
+        );
         let format = Format::new(models.spec.params().sample_rate(), codec.channels)?;
         let first_window = |path: &PathBuf| {
             let (audio, _) = audio::spool_for_codec(Reader::open(path)?, format, self.conversion)?;

@@ -9,10 +9,13 @@ use bytes::Bytes;
 use float8::F8E4M3;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// A form of quantised weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Tier {
     /// Symmetric, with a scale per output channel
+    #[default]
     Int8,
     /// E4M3, with a scale per output channel
     Fp8,

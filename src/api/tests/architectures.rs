@@ -1,6 +1,5 @@
 use super::*;
 use crate::onnx::{Attribute, TensorProto};
-use crate::passes::dither;
 
 const LENGTH: usize = 700;
 
@@ -70,35 +69,43 @@ fn quiet_codes_to_a_batch_of_mono_pass_with_no_help() {
 }
 
 #[test]
-fn a_memory_that_fades_is_windowed_and_a_least_length_is_waited_for() {
-    let source = mono(|patch| {
-        let pads = patch.ints(&[0, 0, 6, 0, 0, 0]);
-        let padded = patch.op_with(
-            "Pad",
-            &["latent", &pads],
-            [Attribute::text("mode", "reflect")],
-        );
-        let kernel = layer_weights(patch, &[4, 4, 7], 28);
-        let mixed = patch.op("Conv", &[&padded, &kernel]);
-        let steps = patch.transpose(&mixed, &[2, 0, 1]);
-        let [into, around] = [3, 4].map(|inputs| layer_weights(patch, &[1, 16, 4], inputs));
-        let states = patch.op_with(
-            "LSTM",
-            &[&steps, &into, &around],
-            [Attribute::int("hidden_size", 4)],
-        );
-        let states = patch.op_ints("Squeeze", &states, &[&[1]]);
-        let sum = patch.op("Add", &[&states, &steps]);
-        let planar = patch.transpose(&sum, &[1, 2, 0]);
-        let active = patch.op("Elu", &[&planar]);
-        upsampled_by(patch, &active, [4, 1], 320)
-    });
-    let work = assert_mono_is_delivered(&source, &usual_input());
-    let reach = work.found().codec.decoder_context.unwrap().reach().unwrap();
+fn without_steps_a_memory_that_fades_takes_one_call_and_a_least_length_is_waited_for() {
+    let source = |remembers: bool| {
+        mono(|patch| {
+            let pads = patch.ints(&[0, 0, 6, 0, 0, 0]);
+            let padded = patch.op_with(
+                "Pad",
+                &["latent", &pads],
+                [Attribute::text("mode", "reflect")],
+            );
+            let kernel = layer_weights(patch, &[4, 4, 7], 28);
+            let mixed = patch.op("Conv", &[&padded, &kernel]);
+            let steps = patch.transpose(&mixed, &[2, 0, 1]);
+            let [into, around] = [3, 4].map(|inputs| layer_weights(patch, &[1, 16, 4], inputs));
+            let states = patch.op_with(
+                "LSTM",
+                &[&steps, &into, &around],
+                [Attribute::int("hidden_size", 4)],
+            );
+            let states = patch.op_ints("Squeeze", &states, &[&[1]]);
+            let sum = patch.op("Add", &[if remembers { &states } else { &steps }, &steps]);
+            let planar = patch.transpose(&sum, &[1, 2, 0]);
+            let active = patch.op("Elu", &[&planar]);
+            upsampled_by(patch, &active, [4, 1], 320)
+        })
+    };
+    let work = Work::with(&source(true));
+    assert_passed(work.pipeline().no_stepped(true).run());
+    let refusal = work
+        .decoder()
+        .push(&Latent::new(4, vec![0.0; 4 * 9]).unwrap());
+    let refusal = refusal.unwrap_err().to_string();
     assert!(
-        (12..96).contains(&reach.past) && reach.future == 0,
-        "{reach:?}"
+        refusal.contains("LSTM node \"t/LSTM\" remembers") && refusal.contains("--context"),
+        "{refusal}"
     );
+    let work = assert_mono_is_delivered(&source(false), &usual_input());
+    assert_eq!(work.found().codec.decoder_context, bounded(6, 0, 1));
     let short = work
         .decoder()
         .decode(&Latent::new(4, vec![0.0; 4 * 6]).unwrap());
@@ -135,7 +142,7 @@ fn time_may_come_before_the_channels_and_a_final_clamp_gives_way() {
 }
 
 /// Codes at two rates, a pitch at a third, and a speaker.
-fn several_inputs(is_noisy: bool) -> (Model, Tensors) {
+fn several_inputs() -> (Model, Tensors) {
     let declared = vec![
         binding("coarse", DataType::I64, &[1, -1]),
         binding("fine", DataType::I64, &[1, -1]),
@@ -151,11 +158,7 @@ fn several_inputs(is_noisy: bool) -> (Model, Tensors) {
             patch.transpose("pitch", &[0, 2, 1]),
             patch.op_ints("Unsqueeze", "speaker", &[&[2]]),
         );
-        let mut all = patch.op("Sum", &[&both, &pitch, &speaker]);
-        if is_noisy {
-            let noise = patch.op("RandomNormalLike", &[&all]);
-            all = patch.op("Add", &[&all, &noise]);
-        }
+        let all = patch.op("Sum", &[&both, &pitch, &speaker]);
         let mixed = convolved(patch, &all, [4, 4], [9, 5]);
         upsampled_by(patch, &mixed, [4, 1], 32)
     });
@@ -170,7 +173,7 @@ fn several_inputs(is_noisy: bool) -> (Model, Tensors) {
 
 #[test]
 fn several_inputs_are_windowed_at_their_own_rates_or_held() {
-    let (source, mut inputs) = several_inputs(false);
+    let (source, mut inputs) = several_inputs();
     let work = assert_mono_is_delivered(&source, &inputs);
     assert_eq!(work.found().codec.decoder_context, bounded(3, 2, 1));
     let refused = |inputs: &Tensors| {
@@ -192,20 +195,92 @@ fn several_inputs_are_windowed_at_their_own_rates_or_held() {
 }
 
 #[test]
-fn noise_is_silenced_for_the_probe_and_for_the_seams() {
-    let (mut source, inputs) = several_inputs(true);
+fn noise_is_the_same_in_windows_chunks_and_batches_and_follows_its_seed() {
+    let source = mono(|patch| {
+        let noise = patch.op("RandomNormalLike", &["latent"]);
+        let noisy = patch.op("Add", &["latent", &noise]);
+        let mixed = convolved(patch, &noisy, [4, 4], [3, 2]);
+        upsampled_by(patch, &mixed, [4, 1], 64)
+    });
     let work = Work::with(&source);
-    let report = assert_passed(work.pipeline().run());
-    for id in ["codec.windows", "codec.chunking"] {
-        assert!(report.0.runs[0].check(id).unwrap().passed());
-    }
-    assert_eq!(work.found().codec.decoder_context, bounded(3, 2, 1));
-    let noisy = one_call(&source, &inputs);
-    dither::silence(&mut source).unwrap();
-    assert!(
-        one_call(&source, &inputs) != noisy
-            && one_call(&source, &inputs) == one_call(&source, &inputs)
+    assert_passed(work.pipeline().max_batch(3).run());
+    let latent = Latent::new(4, vec![0.0; 4 * LENGTH]).unwrap();
+    let open = |open: Open| open.decoder(work.path("out")).unwrap();
+    let whole = open(work.open().seed(5).one_call(true))
+        .decode(&latent)
+        .unwrap()
+        .to_pcm();
+    let apart = |pcm: &[i16]| Distance::between(&whole, pcm).largest;
+    let mut seeded = open(work.open().seed(5));
+    assert!(apart(&seeded.decode(&latent).unwrap().to_pcm()) <= 1.0);
+    assert!(apart(&pushed(&mut seeded, &latent, &[1, 40, 7])) <= 1.0);
+    assert!(apart(&open(work.open().seed(6)).decode(&latent).unwrap().to_pcm()) > 1000.0);
+    let mut free = work.decoder();
+    assert!(free.decode(&latent).unwrap().to_pcm() != free.decode(&latent).unwrap().to_pcm());
+
+    // Two streams of different ages in one call.
+    let (mut streams, chunk) = (
+        [(); 2].map(|()| seeded.engine().stream()),
+        latent.steps(0..20).unwrap(),
     );
+    let [older, newer] = &mut streams;
+    let mut heard = [
+        seeded
+            .push_each([(&mut *older, &chunk)])
+            .unwrap()
+            .remove(0)
+            .to_pcm(),
+        Vec::new(),
+    ];
+    for _ in 0..3 {
+        let both = seeded
+            .push_each([(&mut *older, &chunk), (&mut *newer, &chunk)])
+            .unwrap();
+        heard
+            .iter_mut()
+            .zip(both)
+            .for_each(|(all, audio)| all.extend(audio.to_pcm()));
+    }
+    for pcm in heard {
+        assert!(pcm.len() > 3000 && Distance::between(&whole[..pcm.len()], &pcm).largest <= 1.0);
+    }
+
+    let silent = Work::passed(&convolutional([1, 1], 64));
+    let refused = silent.open().seed(5).decoder(silent.path("out"));
+    assert!(refused.unwrap_err().to_string().contains("no effect"));
+}
+
+#[test]
+fn a_hop_that_is_no_whole_number_is_joined_exactly() {
+    let source = mono(|patch| {
+        let scales = patch.constant("scales", TensorProto::from_f32(&[3], &[1.0, 1.0, 2.25]));
+        let fine = patch.op_with(
+            "Resize",
+            &["latent", "", &scales],
+            [Attribute::text("mode", "linear")],
+        );
+        upsampled_by(patch, &fine, [4, 1], 70)
+    });
+    let inputs = named([("latent", noise(&[1, 4, LENGTH + 1], 1))]);
+    let work = assert_mono_is_delivered(&source, &inputs);
+    assert_eq!(
+        work.decoder().audio_shape(LENGTH + 1).unwrap(),
+        [1577 * 70, 1]
+    );
+}
+
+#[test]
+fn sixteen_bits_are_judged_by_their_error_and_the_windows_in_float32() {
+    let work = Work::with(&convolutional([9, 9], 64));
+    let report = assert_passed(
+        work.pipeline()
+            .precision(crate::Precision::Fp16)
+            .ceiling(0.1)
+            .run(),
+    );
+    let measured = |id| report.0.runs[0].check(id).unwrap().measured.unwrap();
+    assert!(measured("codec.windows") <= 1.0);
+    assert!((-90.0..-50.0).contains(&measured("precision.windows")));
 }
 
 #[test]
@@ -224,7 +299,7 @@ fn windows_keep_the_period_of_a_model_that_pools_its_latents() {
     });
     let work =
         assert_mono_is_delivered(&source, &named([("latent", noise(&[1, 4, LENGTH + 1], 1))]));
-    assert_eq!(work.found().codec.decoder_context, bounded(0, 0, 4));
+    assert_eq!(work.found().codec.decoder_context, bounded(3, 3, 4));
 }
 
 #[test]
@@ -248,17 +323,12 @@ fn a_memory_that_does_not_fade_gets_one_call_and_nothing_past_its_profile() {
         let mean = patch.reduce("ReduceMean", "latent", &[2], true);
         patch.op("Sub", &["latent", &mean])
     };
-    let by_position = |patch: &mut Patch| {
-        let (ones, axis) = (
-            patch.op("Equal", &["latent", "latent"]),
-            patch.constant("axis", TensorProto::from_i64(&[], &[2])),
-        );
-        let ones = patch.cast(&ones, DataType::F32);
-        let places = patch.op("CumSum", &[&ones, &axis]);
-        let waves = patch.op("Sin", &[&places]);
-        patch.op("Add", &["latent", &waves])
+    let by_what_follows = |patch: &mut Patch| {
+        let axis = patch.constant("axis", TensorProto::from_i64(&[], &[2]));
+        let sums = patch.op_with("CumSum", &["latent", &axis], [Attribute::int("reverse", 1)]);
+        patch.op("Sin", &[&sums])
     };
-    for body in [normalised as fn(&mut Patch) -> String, by_position] {
+    for body in [normalised as fn(&mut Patch) -> String, by_what_follows] {
         let source = mono(|patch| {
             let mixed = body(patch);
             upsampled_by(patch, &mixed, [4, 1], 64)

@@ -1,17 +1,20 @@
 //! Small decoders of the kinds that people export, from one file to delivered audio.
 
 mod architectures;
+mod exports;
 mod recipes;
+mod steps;
 mod streams;
 
+use crate::artifacts::Context;
 use crate::artifacts::recipe::Recipe;
-use crate::artifacts::{Context, Reach};
 use crate::audio::distance::Distance;
 use crate::audio::quantise::OutputForm;
 use crate::backend::{Tensor, Tensors, arrays};
 use crate::limiter::reference;
 use crate::onnx::{DataType, Model, Patch, ValueInfo};
 use crate::testing::*;
+use crate::time::Reach;
 use crate::{Audio, BackendChoice, Decoder, Latent, Open, Pipeline, Report, Runtime};
 use std::path::PathBuf;
 
@@ -72,12 +75,11 @@ impl Work {
     }
 
     fn quick(&self, pipeline: Pipeline) -> Pipeline {
-        let mut pipeline = pipeline
+        pipeline
             .runtime(on_the_cpu())
             .targets([89])
-            .out(self.path("out"));
-        pipeline.builder.options.optimization_level = Some(0);
-        pipeline
+            .optimization_level(0)
+            .out(self.path("out"))
     }
 
     fn pipeline(&self) -> Pipeline {
@@ -108,12 +110,8 @@ impl Work {
     /// From a file, in windows and in chunks, and pushed. `raw` is one call's interleaved audio.
     #[track_caller]
     fn assert_delivers(&self, inputs: &Tensors, raw: &[f32], channels: usize) {
-        let mut params = params("0.977", RATE);
-        params.streaming = self.found().streaming == Some(true);
-        let silence = vec![0.0; params.latency() * channels];
-        let limited = reference::limit(&params, &[&silence, raw, &silence].concat(), channels);
-        let limited = limited[silence.len()..][..raw.len()].iter();
-        let wanted = Vec::from_iter(limited.map(|&it| OutputForm::default().emit_f64(it)));
+        let limited = reference::limit(&params("0.977", RATE), raw, channels);
+        let wanted = Vec::from_iter(limited.iter().map(|&it| OutputForm::default().emit_f64(it)));
         arrays::save(&self.path("in.npz"), inputs).unwrap();
         let latent = &self.decoder().load(self.path("in.npz")).unwrap()[0];
         let chunked = |latents: usize| self.open().chunk(latents.try_into().unwrap());

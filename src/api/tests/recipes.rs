@@ -27,10 +27,6 @@ fn a_key_that_contradicts_the_model_is_refused_before_anything_is_written() {
             "decoder.time_axis is 1, but the model shows 2",
         ),
         (
-            "codec.decoder_context = { past = 11, future = 9, period = 1 }",
-            "shows 12 latents of the past",
-        ),
-        (
             "decoder.contract.inputs.latent.shape = [1, 4, '2*L']",
             "the model shows [1, 4, L]",
         ),
@@ -90,29 +86,95 @@ fn seams_are_checked_though_no_profile_takes_more_than_a_window() {
 }
 
 #[test]
-fn a_reach_that_the_probe_misses_fails_the_seams() {
-    // Two taps, further apart than the probe's signal is long.
-    let source = mono(|patch| {
-        let kernel = layer_weights(patch, &[4, 4, 2], 8);
-        let layout = [("dilations", &[70][..]), ("pads", &[70, 0])]
-            .map(|(name, values)| Attribute::ints(name, values));
-        let mixed = patch.op_with("Conv", &["latent", &kernel], layout);
-        upsampled_by(patch, &mixed, [4, 1], 256)
-    });
-    let work = Work::with(&source);
+fn a_context_that_is_too_small_gives_way_to_the_graphs() {
+    let work = Work::with(&convolutional([12, 3], 256));
+    let keys =
+        "codec.decoder_context = { past = 5, future = 9, period = 1 }\ncodec.decoder_overlap = 18";
+    assert_passed(work.by_recipe(keys).run());
+    assert_eq!(work.found().codec.decoder_context, bounded(12, 9, 1));
+}
+
+fn normalised() -> Model {
+    mono(|patch| {
+        let mean = patch.reduce("ReduceMean", "latent", &[2], true);
+        let centred = patch.op("Sub", &["latent", &mean]);
+        upsampled_by(patch, &centred, [4, 1], 64)
+    })
+}
+
+#[test]
+fn windows_on_request_are_called_approximate_and_held_to_the_error_bound() {
+    let work = Work::with(&normalised());
+    let asked = || work.pipeline().context([100, 100]);
+    assert!(failure(asked().max_error_db(-60.0).run(), "codec.approximation").contains("too far"));
+    let report = assert_passed(asked().max_error_db(-15.0).run());
+    let claims = Vec::from_iter(report.0.runs[0].claims.iter().map(|it| &*it.text)).join(". ");
     assert!(
-        failure(work.pipeline().run(), "codec.windows").contains("raise codec.decoder_context")
+        claims.contains("approximate") && !claims.contains("same audio"),
+        "{claims}"
     );
-    // A quiet input shows less of a seam, and must not take the place of the built-in one.
-    let quiet = noise(&[1, 4, 300], 1).into_values();
-    let quiet = Tensor::from_f32(&[1, 4, 300], quiet.iter().map(|it| it * 4e-4).collect());
-    arrays::save(&work.path("z.npy"), &named([("latent", quiet.unwrap())])).unwrap();
-    let report = work.pipeline().latents(work.path("z.npy")).run();
-    assert!(failure(report, "codec.windows").contains("random-latent/"));
-    assert_passed(
-        work.by_recipe("codec.decoder_context = { past = 70, future = 0, period = 1 }")
-            .run(),
+    let long = Latent::new(4, vec![0.5; 4 * 5000]).unwrap();
+    assert_eq!(work.decoder().decode(&long).unwrap().frames(), 5000 * 64);
+
+    let kept = work.quick(Pipeline::recipe(work.path("out/m.toml")));
+    assert_passed(kept.max_error_db(-15.0).run());
+    assert_eq!(work.found().codec.approximate, Some(true));
+}
+
+#[test]
+fn a_context_that_an_earlier_release_measured_is_not_believed() {
+    let work = Work::passed(&normalised());
+    let measured = serde_json::json!({ "past": 3, "future": 3, "period": 1 });
+    for name in [
+        "onnx/m/dec_fp32_limiter.onnx.json",
+        "sm_89/m/dec_fp32_chunkable_limiter.trt.json",
+    ] {
+        let file = work.path(&format!("out/{name}"));
+        let mut manifest: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        manifest.as_object_mut().unwrap().remove("reading").unwrap();
+        manifest["recipe"]["codec"]["decoder_context"] = measured.clone();
+        std::fs::write(&file, manifest.to_string()).unwrap();
+    }
+    let mut decoder = work
+        .open()
+        .unverified(true)
+        .decoder(work.path("out"))
+        .unwrap();
+    let latent = Latent::new(4, noise(&[4 * 700], 1).into_values()).unwrap();
+    let mut calls = 0;
+    decoder.decode_each(&latent, |_| calls += 1).unwrap();
+    assert!(
+        calls == 1
+            && decoder
+                .push(&latent)
+                .unwrap_err()
+                .to_string()
+                .contains("ReduceMean")
     );
+
+    let kept = "# What engine-build found (0123456789ab).\nformat = 1\nname = 'm'\nsample_rate = 24000\n\
+        decoder.files.fp32 = ['m.onnx']\ncodec.decoder_context = { past = 3, future = 3, period = 1 }";
+    std::fs::write(work.path("r.toml"), kept).unwrap();
+    assert_passed(work.quick(Pipeline::recipe(work.path("r.toml"))).run());
+    assert_eq!(work.found().codec.decoder_context, Some(Context::Unbounded));
+}
+
+#[test]
+fn the_users_own_input_is_compared_with_one_call_to_its_end() {
+    let work = Work::with(&normalised());
+    let mut values = noise(&[4 * 3000], 1).into_values();
+    values
+        .chunks_mut(3000)
+        .for_each(|channel| channel[2400..].fill(3.0));
+    let own = Tensor::from_f32(&[1, 4, 3000], values).unwrap();
+    arrays::save(&work.path("z.npy"), &named([("latent", own)])).unwrap();
+    let asked = work.pipeline().context([100, 100]).max_error_db(-15.0);
+    let said = failure(
+        asked.latents(work.path("z.npy")).run(),
+        "codec.approximation",
+    );
+    assert!(said.contains("z.npy"), "{said}");
 }
 
 #[test]
@@ -193,7 +255,7 @@ fn an_input_that_holds_a_length_keeps_its_decoder_to_one_call() {
 }
 
 #[test]
-fn an_encoders_overlap_is_measured_and_held_to_likewise() {
+fn an_encoders_overlap_is_found_and_held_to_likewise() {
     let encoder = model(
         17,
         vec![floats("audio", &[1, 1, -1])],

@@ -1,4 +1,5 @@
 use super::*;
+use crate::onnx::TensorProto;
 use crate::{Engine, Error};
 
 /// A causal convolution, whose last two latents are its state unless it keeps `kept` others.
@@ -187,4 +188,88 @@ fn a_refused_chunk_leaves_its_stream_as_it_was() {
     pcm.extend(decoder.flush().unwrap().unwrap().to_pcm());
     let alone = decoder.decode(&whole).unwrap().to_pcm();
     assert!(pcm.len() == alone.len() && Distance::between(&alone, &pcm).largest <= 1.0);
+}
+
+/// `step` takes the cache joined to the latents, and gives the audio's source and the next cache.
+fn cached(length: i64, hop: i64, step: impl FnOnce(&mut Patch, &str) -> [String; 2]) -> Model {
+    let inputs = vec![
+        floats("latent", &[1, 4, -1]),
+        floats("cache", &[1, 4, length]),
+    ];
+    let mut model = Model::blank("cached", 17, inputs);
+    let mut patch = Patch::new(&model, "t/");
+    let joined = patch.concat(&["cache", "latent"], 2);
+    let [mixed, next] = step(&mut patch, &joined);
+    patch.pass_on(&next, "next_cache");
+    let audio = upsampled_by(&mut patch, &mixed, [4, 1], hop);
+    patch.bind(&audio, "audio");
+    patch.outputs = vec![
+        floats("audio", &[1, 1, -1]),
+        floats("next_cache", &[1, 4, length]),
+    ];
+    patch.apply(&mut model).unwrap();
+    model
+}
+
+#[test]
+fn state_is_compared_with_one_call_past_its_length_at_any_hop_and_in_any_profile() {
+    // Its sum is over all that a call sees, and the cache keeps only the last 400.
+    let forgetful = cached(400, 64, |patch, joined| {
+        let axis = patch.constant("axis", TensorProto::from_i64(&[], &[2]));
+        let (sums, gain) = (
+            patch.op("CumSum", &[joined, &axis]),
+            patch.scalar("gain", 0.01),
+        );
+        let sums = patch.op("Mul", &[&sums, &gain]);
+        [
+            patch.slice(&sums, 2, 400, i64::MAX),
+            patch.slice(joined, 2, -400, i64::MAX),
+        ]
+    });
+    let stale = cached(2, 1, |patch, joined| {
+        let kernel = layer_weights(patch, &[4, 4, 3], 12);
+        [
+            patch.op("Conv", &[joined, &kernel]),
+            patch.slice(joined, 2, 1, 3),
+        ]
+    });
+    for (model, keys) in [
+        (&forgetful, ""),
+        (
+            &forgetful,
+            "decoder.profiles = [{ min = 1, opt = 8, max = 64 }]",
+        ),
+        (&stale, ""),
+    ] {
+        let report = Work::with(model).by_recipe(keys).run().unwrap();
+        assert!(
+            report.0.runs[0].check("codec.windows").unwrap().failed(),
+            "{keys}"
+        );
+    }
+}
+
+#[test]
+fn a_batch_whose_state_mixes_its_entries_is_refused_with_the_node() {
+    let model = cached(1, 64, |patch, joined| {
+        let (all, last) = (
+            patch.reduce("ReduceMax", joined, &[0, 1, 2], true),
+            patch.slice(joined, 2, -1, i64::MAX),
+        );
+        [
+            patch.slice(joined, 2, 1, i64::MAX),
+            patch.op("Min", &[&last, &all]),
+        ]
+    });
+    let error = Work::with(&model)
+        .pipeline()
+        .max_batch(2)
+        .run()
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("ReduceMax node \"t/ReduceMax\" does not keep"),
+        "{error}"
+    );
 }

@@ -32,7 +32,7 @@ use symphonia::core::meta::MetadataOptions;
 use symphonia::core::packet::Packet;
 use symphonia::core::units::Duration;
 
-pub struct Decoder {
+pub struct CompressedReader {
     container: Container,
     demuxer: Box<dyn FormatReader>,
     codec: Codec,
@@ -105,7 +105,7 @@ fn span_of(container: Container, track: &Track, file: &[u8], rate: u32) -> Resul
     })
 }
 
-impl Decoder {
+impl CompressedReader {
     pub fn open(input: Input, follows_a_tag: bool) -> Result<(Self, Format)> {
         let Spooled {
             container,

@@ -29,7 +29,7 @@ pub fn is_uncompressed(start: &[u8]) -> bool {
     Framing::of(start).is_some()
 }
 
-pub struct Decoder {
+pub struct WavReader {
     input: Input,
     /// Of the part that is being read, as are the counts below.
     header: Header,
@@ -41,7 +41,7 @@ pub struct Decoder {
     buffer: Vec<u8>,
 }
 
-impl Decoder {
+impl WavReader {
     pub fn open(mut input: Input) -> Result<(Self, Format)> {
         let header = Header::read(&mut input)?;
         let mut decoder = Self {

@@ -1,128 +1,92 @@
-//! TensorRT's execution contexts, each set up for one call's shapes.
+//! One of TensorRT's execution contexts, set up for one call's shapes.
 //!
 //! A CUDA graph is valid only while its context stays as it was, so every shape that keeps a graph
-//! keeps a context and buffers too. A runner's contexts share their scratch.
+//! keeps a context and buffers too.
 
-use super::cuda::{Buffer, Event, Graph, Stream};
-use super::engine::{Engine, Handle};
+use super::cuda::{Buffer, CudaStream, Event, Graph};
+use super::engine::{Handle, LoadedPlan};
+use super::kernels::Kernels;
 use crate::backend::call::{Call, Shape};
-use crate::backend::stage::{TENSORRT_OPEN, TENSORRT_RUN};
+use crate::backend::stage::TENSORRT_RUN;
 use crate::backend::tensorrt::messages::{self, checked};
 use crate::backend::tensorrt::shim;
-use crate::files;
 use anyhow::{Context as _, Result, ensure};
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What a runner's contexts are made with, which holds the kernels that TensorRT-RTX compiles.
-/// NVIDIA does not say that threads may share those, so each runner has its own.
-pub struct Config {
-    handle: Handle,
-    engine: Arc<Engine>,
-}
-
-impl Config {
-    pub fn new(engine: &Arc<Engine>) -> Result<Self> {
-        let (shim, kernels) = (engine.shim, std::fs::read(&engine.kernel_cache));
-        let kernels = kernels.unwrap_or_default();
-        // SAFETY: the engine is valid, and the pointer and the length describe `kernels`.
-        let create =
-            || unsafe { (shim.config)(engine.handle.raw, kernels.as_ptr(), kernels.len()) };
-        Ok(Self {
-            handle: Handle::new(engine.gpu, create, shim.free_config)?,
-            engine: engine.clone(),
-        })
-    }
-
-    fn save_kernels(&self) -> Result<()> {
-        let (_current, path) = (self.engine.gpu.enter()?, &self.engine.kernel_cache);
-        let mut kernels = Vec::new();
-        let mut sink = shim::Sink::new(&mut kernels);
-        // SAFETY: the handle is valid, and `sink` is a `Sink` that outlives the call.
-        checked(&TENSORRT_OPEN, "saving its kernels", || unsafe {
-            let sink = (&raw mut sink).cast();
-            (self.engine.shim.save_kernels)(self.handle.raw, shim::Sink::write, sink)
-        })?;
-        if kernels.is_empty() || std::fs::read(path).is_ok_and(|old| old == kernels) {
-            return Ok(());
-        }
-        files::write(path, kernels)
-    }
-}
-
-impl Drop for Config {
-    fn drop(&mut self) {
-        if let Err(error) = self.save_kernels() {
-            log::warn!("the next run will compile this engine's kernels again: {error:#}");
-        }
-    }
-}
-
-/// It must not outlive its `Config`. Fields are dropped in order, each before what it points to.
+/// Fields are dropped in order, each before what it points to.
 pub struct Context {
     graph: Option<Graph>,
     handle: Handle,
     /// By slot.
     buffers: Vec<Buffer>,
-    /// By slot, and empty unless it is set up.
+    /// Shared with other contexts of its runner.
+    pub scratch: Arc<Buffer>,
+    /// How much of that its shapes need.
+    pub scratch_bytes: usize,
+    /// By slot.
     pub shapes: Vec<Shape>,
-    pub profile: usize,
+    profile: usize,
+    /// Its calls since it was set up.
+    pub launches: usize,
+    /// Whether it keeps its shapes for good.
+    pub is_pinned: bool,
     started: Event,
     ended: Event,
     /// Recorded after the last work that uses its buffers.
     pub released: Event,
-    engine: Arc<Engine>,
+    kernels: Arc<Kernels>,
+    engine: Arc<LoadedPlan>,
 }
 
 impl Context {
-    pub fn new(config: &Config) -> Result<Self> {
-        let engine = config.engine.clone();
+    pub fn new(kernels: &Arc<Kernels>) -> Result<Self> {
+        let engine = kernels.engine.clone();
         let (shim, gpu) = (engine.shim, engine.gpu);
-        // SAFETY: the engine and the configuration are valid.
-        let create = || unsafe { (shim.context)(engine.handle.raw, config.handle.raw) };
+        // SAFETY: the engine and the kernels are valid, and the context keeps both.
+        let create = || unsafe { (shim.context)(engine.handle.raw, kernels.handle.raw) };
         Ok(Self {
             graph: None,
             handle: Handle::new(gpu, create, shim.free_context)
                 .context("TensorRT cannot create an execution context")?,
             buffers: engine.indices.iter().map(|_| Buffer::default()).collect(),
+            scratch: Arc::default(),
+            scratch_bytes: 0,
             shapes: Vec::new(),
             profile: 0,
+            launches: 0,
+            is_pinned: false,
             started: Event::timed(gpu)?,
             ended: Event::timed(gpu)?,
             released: Event::new(gpu)?,
+            kernels: kernels.clone(),
             engine,
         })
     }
 
     pub fn serves(&self, call: &Call) -> bool {
         let mut shapes = call.feeds.iter().zip(&self.shapes);
-        !self.shapes.is_empty()
-            && self.profile == call.profile
-            && shapes.all(|(feed, shape)| feed.shape == *shape)
+        self.profile == call.profile && shapes.all(|(feed, shape)| feed.shape == *shape)
     }
 
-    pub fn set_up(&mut self, call: &Call, scratch: &Buffer, stream: &Stream) -> Result<()> {
-        self.released.wait()?;
-        self.graph = None;
-        self.shapes.clear();
+    /// It must be idle, and is of no use after a failure. `scratch_for` finds so many bytes.
+    pub fn set_up(
+        &mut self,
+        call: &Call,
+        stream: &CudaStream,
+        scratch_for: impl FnOnce(usize) -> Result<Arc<Buffer>>,
+    ) -> Result<()> {
+        (self.graph, self.scratch, self.launches) = (None, Arc::default(), 0);
         let (engine, raw) = (self.engine.clone(), self.handle.raw);
         let shim = engine.shim;
         if self.profile != call.profile {
-            // Nothing says which profile a failed switch leaves.
-            self.profile = usize::MAX;
             // SAFETY: the context and the stream are valid.
             checked(&TENSORRT_RUN, "selecting the profile", || unsafe {
                 (shim.select_profile)(raw, call.profile as i32, stream.raw.cast())
             })?;
             self.profile = call.profile;
         }
-        checked(&TENSORRT_RUN, "taking its scratch memory", || {
-            let bytes = engine.scratch_bytes[call.profile] as i64;
-            // SAFETY: the context is valid, and the runner keeps that many bytes in `scratch`.
-            unsafe { (shim.set_scratch)(raw, scratch.address() as *mut c_void, bytes) };
-            true
-        })?;
         let mut shapes = Vec::new();
         for (slot, &index) in engine.indices.iter().enumerate() {
             let shape = match call.feeds.get(slot) {
@@ -138,7 +102,19 @@ impl Context {
             shapes.push(shape);
         }
         self.shapes = shapes;
-        Ok(())
+        // SAFETY: the context is valid, and has its shapes.
+        self.scratch_bytes = match TENSORRT_RUN.run(|| unsafe { (shim.scratch_for_shapes)(raw) }) {
+            // That may be an error, and the profile's figure is always enough.
+            0 => engine.scratch_bytes[call.profile],
+            bytes => bytes,
+        };
+        self.scratch = scratch_for(self.scratch_bytes)?;
+        checked(&TENSORRT_RUN, "taking its scratch memory", || {
+            let (address, bytes) = (self.scratch.address(), self.scratch.capacity());
+            // SAFETY: the context is valid, and keeps the scratch.
+            unsafe { (shim.set_scratch)(raw, address as *mut c_void, bytes as i64) };
+            true
+        })
     }
 
     fn set_shape(&self, slot: usize, shape: &Shape) -> Result<Shape> {
@@ -174,37 +150,44 @@ impl Context {
         (self.buffers[slot].address(), bytes)
     }
 
-    pub fn launch(&self, stream: &Stream) -> Result<()> {
+    pub fn launch(&mut self, stream: &CudaStream) -> Result<()> {
         stream.record(&self.started)?;
         match &self.graph {
             Some(graph) => stream.replay(graph),
             None => self.enqueue(stream),
         }?;
+        self.launches += 1;
+        if self.launches == 1 {
+            self.kernels.save();
+        }
         stream.record(&self.ended)
     }
 
-    fn enqueue(&self, stream: &Stream) -> Result<()> {
+    pub fn enqueue(&self, stream: &CudaStream) -> Result<()> {
         // SAFETY: the context is set up, and neither it nor its memory changes until it is released.
         checked(&TENSORRT_RUN, "the enqueue", || unsafe {
             (self.engine.shim.enqueue)(self.handle.raw, stream.raw.cast())
         })
     }
 
+    pub fn has_graph(&self) -> bool {
+        self.graph.is_some()
+    }
+
+    /// False for an engine that allocates memory, or reads data on the host, while it runs.
+    pub fn can_capture(&self, stream: &CudaStream) -> bool {
+        // SAFETY: the context and the stream are valid.
+        TENSORRT_RUN
+            .run(|| unsafe { (self.engine.shim.can_capture)(self.handle.raw, stream.raw.cast()) })
+    }
+
     /// It must have been launched, since the first enqueue of a shape does work that cannot be
-    /// captured.
-    pub fn capture(&mut self, stream: &Stream) -> Result<()> {
-        if self.graph.is_none() {
-            // SAFETY: the context and the stream are valid.
-            let can_capture = TENSORRT_RUN.run(|| unsafe {
-                (self.engine.shim.can_capture)(self.handle.raw, stream.raw.cast())
-            });
-            ensure!(
-                can_capture,
-                "it allocates memory or reads data on the host while it runs"
-            );
-            self.graph = Some(stream.capture(self.engine.gpu, || self.enqueue(stream))?);
-        }
-        Ok(())
+    /// captured. A failure costs only speed: any thread's wait for the whole device causes one.
+    pub fn try_to_capture(&mut self, stream: &CudaStream) {
+        let graph = stream.capture(self.engine.gpu, || self.enqueue(stream));
+        self.graph = graph
+            .inspect_err(|error| log::info!("a capture failed, and will be tried again: {error:#}"))
+            .ok();
     }
 
     pub fn last_duration(&self) -> Result<Duration> {
@@ -212,7 +195,7 @@ impl Context {
     }
 
     /// The profiler stays on the context, which is then of no other use.
-    pub fn kernel_times(&self, stream: &Stream) -> Result<Vec<(String, f32)>> {
+    pub fn kernel_times(&self, stream: &CudaStream) -> Result<Vec<(String, f32)>> {
         /// # Safety
         /// `times` must point to such a list that nothing else is using, and `name` be a C string.
         unsafe extern "C" fn record(times: *mut c_void, name: *const c_char, milliseconds: f32) {

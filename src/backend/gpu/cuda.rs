@@ -44,7 +44,7 @@ impl Buffer {
         self.memory.is_some() && bytes <= self.capacity
     }
 
-    /// Growing frees the old memory, with what it held.
+    /// Growing frees the old memory, with what it held, and a free may wait for the whole device.
     pub fn reserve(&mut self, gpu: &'static Gpu, bytes: usize) -> Result<()> {
         if !self.holds(bytes) {
             self.memory = None;
@@ -56,6 +56,10 @@ impl Buffer {
             (self.memory, self.capacity) = (Some(Owned { raw, gpu, free }), bytes);
         }
         Ok(())
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
 
     pub fn address(&self) -> u64 {
@@ -99,6 +103,9 @@ impl Pinned {
 
 pub struct Event(Owned<sys::CUevent>);
 
+// SAFETY: the driver lets several threads use one event.
+unsafe impl Sync for Event {}
+
 impl Event {
     pub fn new(gpu: &'static Gpu) -> Result<Self> {
         Self::with(gpu, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
@@ -128,16 +135,44 @@ impl Event {
 
 pub struct Graph(Owned<sys::CUgraphExec>);
 
+/// A graph that a caller is recording.
+pub struct Capture {
+    /// No other capture of the process has the same.
+    pub id: u64,
+    graph: sys::CUgraph,
+}
+
+impl Capture {
+    /// Calls `release` once the graph, all that is made from it and their launches are gone. That
+    /// happens on a thread of the driver's, which must make no CUDA call.
+    pub fn when_gone<F: FnOnce() + Send + 'static>(&self, release: F) -> Result<()> {
+        /// # Safety
+        /// `release` must be a boxed `F` that nothing else owns.
+        unsafe extern "C" fn call<F: FnOnce()>(release: *mut c_void) {
+            // SAFETY: the caller's contract.
+            unsafe { Box::from_raw(release.cast::<F>())() }
+        }
+        let (release, mut object) = (Box::into_raw(Box::new(release)).cast(), null_mut());
+        let no_wait = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+        // SAFETY: the driver calls back once, and the graph is valid while it is being captured.
+        unsafe {
+            sys::cuUserObjectCreate(&mut object, release, Some(call::<F>), 1, no_wait).result()?;
+            let retained = sys::cuGraphRetainUserObject(self.graph, object, 1, 0).result();
+            Ok(retained.and(sys::cuUserObjectRelease(object, 1).result())?)
+        }
+    }
+}
+
 /// The runner's own stream, or one that its caller lends it for a call.
-pub struct Stream {
+pub struct CudaStream {
     pub raw: sys::CUstream,
     _owner: Option<Owned<sys::CUstream>>,
 }
 
 // SAFETY: as for `Owned`.
-unsafe impl Send for Stream {}
+unsafe impl Send for CudaStream {}
 
-impl Stream {
+impl CudaStream {
     /// It does not synchronise with the default stream.
     pub fn new(gpu: &'static Gpu) -> Result<Self> {
         let raw = result::stream::create(result::stream::StreamKind::NonBlocking)?;
@@ -151,10 +186,21 @@ impl Stream {
         Self { raw, _owner: None }
     }
 
-    pub fn is_capturing(&self) -> Result<bool> {
-        // SAFETY: the stream is valid.
-        let status = unsafe { result::stream::is_capturing(self.raw) }?;
-        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    /// None unless its work is being recorded in a graph.
+    pub fn capture_under_way(&self) -> Result<Option<Capture>> {
+        use sys::CUstreamCaptureStatus::*;
+        let (mut status, mut id, mut graph) = (CU_STREAM_CAPTURE_STATUS_NONE, 0, null_mut());
+        // SAFETY: the stream is valid, and the last two results are optional.
+        unsafe {
+            let (nodes, count) = (null_mut(), null_mut());
+            sys::cuStreamGetCaptureInfo_v2(self.raw, &mut status, &mut id, &mut graph, nodes, count)
+        }
+        .result()?;
+        ensure!(
+            status != CU_STREAM_CAPTURE_STATUS_INVALIDATED,
+            "the stream's capture has been spoilt by an earlier call"
+        );
+        Ok((status == CU_STREAM_CAPTURE_STATUS_ACTIVE).then_some(Capture { id, graph }))
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -173,6 +219,20 @@ impl Stream {
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: the stream and the event are valid.
         Ok(unsafe { result::event::record(event.0.raw, self.raw) }?)
+    }
+
+    /// In a capture: each launch of the graph waits for the event's latest record at that time.
+    pub fn wait_at_launch(&self, event: &Event) -> Result<()> {
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_EXTERNAL;
+        // SAFETY: the stream and the event are valid.
+        Ok(unsafe { result::stream::wait_event(self.raw, event.0.raw, flags) }?)
+    }
+
+    /// In a capture: each launch of the graph records the event.
+    pub fn record_at_launch(&self, event: &Event) -> Result<()> {
+        let flags = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
+        // SAFETY: the stream and the event are valid.
+        Ok(unsafe { sys::cuEventRecordWithFlags(event.0.raw, self.raw, flags) }.result()?)
     }
 
     pub fn upload(&self, from: &[u8], to: u64) -> Result<()> {
@@ -231,9 +291,9 @@ impl Stream {
         Ok(unsafe { result::memset_d8_async(address, 0, bytes, self.raw) }?)
     }
 
-    pub fn fill(&self, address: u64, count: usize, value: f32) -> Result<()> {
+    pub fn fill(&self, address: u64, count: usize, word: u32) -> Result<()> {
         // SAFETY: the module's rule on queued memory.
-        Ok(unsafe { sys::cuMemsetD32Async(address, value.to_bits(), count, self.raw) }.result()?)
+        Ok(unsafe { sys::cuMemsetD32Async(address, word, count, self.raw) }.result()?)
     }
 
     /// Records what `enqueue` queues, without running it. Other threads go on meanwhile.

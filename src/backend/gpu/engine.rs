@@ -43,7 +43,7 @@ impl Drop for Handle {
 }
 
 /// Slots number the inputs first and then the outputs.
-pub struct Engine {
+pub struct LoadedPlan {
     pub(super) handle: Handle,
     pub(super) shim: &'static shim::Shim,
     pub(super) gpu: &'static Gpu,
@@ -59,9 +59,9 @@ pub struct Engine {
 
 // SAFETY: once loaded, the engine is only asked for names and for contexts. TensorRT allows both
 // from several threads.
-unsafe impl Sync for Engine {}
+unsafe impl Sync for LoadedPlan {}
 
-impl Engine {
+impl LoadedPlan {
     pub fn load(
         tensorrt: &'static TensorRt,
         gpu: &'static Gpu,

@@ -1,10 +1,13 @@
-//! The GPU runner, on TensorRT and CUDA. `audio-tests/runtime.rs` tests it.
+//! The GPU runner, on TensorRT and CUDA. `audio-tests/runtime` tests it.
 
 mod context;
+mod contexts;
 mod cuda;
 mod engine;
 mod kept;
+mod kernels;
+mod loan;
 mod runner;
 mod staging;
 
-pub use engine::Engine;
+pub use engine::LoadedPlan;

@@ -4,8 +4,8 @@
 //! kernels. Their buffers are touched only while their call is not queued.
 
 use super::context::Context;
-use super::cuda::{Buffer, Event, Pinned, Stream};
-use super::engine::Engine;
+use super::cuda::{Buffer, CudaStream, Event, Pinned};
+use super::engine::LoadedPlan;
 use crate::backend::call::{Shape, View};
 use crate::backend::driver::Gpu;
 use anyhow::Result;
@@ -20,7 +20,7 @@ struct Stage {
 
 pub struct Staging {
     gpu: &'static Gpu,
-    pub stream: Stream,
+    pub stream: CudaStream,
     uploaded: Event,
     /// By slot.
     stages: Vec<Stage>,
@@ -29,14 +29,24 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub fn new(engine: &Engine) -> Result<Self> {
+    pub fn new(engine: &LoadedPlan) -> Result<Self> {
         Ok(Self {
             gpu: engine.gpu,
-            stream: Stream::new(engine.gpu)?,
+            stream: CudaStream::new(engine.gpu)?,
             uploaded: Event::new(engine.gpu)?,
             stages: engine.indices.iter().map(|_| Stage::default()).collect(),
             downloads: 0..0,
         })
+    }
+
+    /// Makes room for a context's calls, in these slots.
+    pub fn reserve(&mut self, context: &Context, slots: impl Iterator<Item = usize>) -> Result<()> {
+        for slot in slots {
+            let (stage, (_, bytes)) = (&mut self.stages[slot], context.memory(slot));
+            stage.host.reserve(self.gpu, bytes)?;
+            stage.device.reserve(self.gpu, bytes)?;
+        }
+        Ok(())
     }
 
     /// Takes what `write` writes to an input of the context, in the order of `compute`.
@@ -44,7 +54,7 @@ impl Staging {
         &mut self,
         write: &dyn Fn(&mut [u8]) -> Result<()>,
         (context, slot): (&Context, usize),
-        compute: &Stream,
+        compute: &CudaStream,
     ) -> Result<()> {
         let (stage, (address, bytes)) = (&mut self.stages[slot], context.memory(slot));
         let host = stage.host.reserve(self.gpu, bytes)?;
@@ -61,7 +71,7 @@ impl Staging {
         &mut self,
         context: &Context,
         slots: Range<usize>,
-        compute: &Stream,
+        compute: &CudaStream,
     ) -> Result<()> {
         for slot in slots.clone() {
             let (stage, (address, bytes)) = (&mut self.stages[slot], context.memory(slot));
@@ -81,7 +91,7 @@ impl Staging {
     }
 
     /// Valid once the stream has been waited for.
-    pub fn view(&mut self, engine: &Engine, slot: usize) -> View<'_> {
+    pub fn view(&mut self, engine: &LoadedPlan, slot: usize) -> View<'_> {
         let (stage, data_type) = (&mut self.stages[slot], engine.binding(slot).data_type);
         View {
             data_type,

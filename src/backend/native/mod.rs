@@ -10,7 +10,6 @@ pub mod tools;
 mod wheel;
 
 pub use wheel::{RTX_1_6_CUDA_12, RTX_1_6_CUDA_13, RTX_CUDA_12, RTX_CUDA_13, Wheel};
-#[cfg(feature = "cli")]
 pub use {header_crate::HEADER_CRATE, wheel::ONNX_RUNTIME};
 
 pub use cache::{Native, cache, cached};

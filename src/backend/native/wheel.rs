@@ -63,7 +63,6 @@ impl Wheel {
     }
 
     /// Its folder in the cache, if it is set up.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "for `doctor`"))]
     pub fn installed(&self) -> Option<PathBuf> {
         Some(cache().ok()?.join(self.folder_name()))
             .filter(|folder| folder.join(self.library).exists())

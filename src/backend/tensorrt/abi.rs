@@ -54,6 +54,8 @@ pub struct Build {
     pub optimization_level: i32,
     pub max_aux_streams: i32,
     pub tf32: bool,
+    /// Counts all scratch ahead of time, in a plan that must not be run.
+    pub only_measures: bool,
     pub timing_cache: *const c_void,
     pub timing_cache_size: usize,
     /// Whether one that TensorRT cannot read is started anew.

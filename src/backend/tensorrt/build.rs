@@ -8,7 +8,7 @@ use crate::backend::profile::Profile;
 use crate::backend::stage;
 use crate::cancel::Cancel;
 use crate::files::{self, AtomicFile};
-use crate::onnx::Graph;
+use crate::onnx::{Graph, Model};
 use crate::progress;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,9 @@ impl Default for BuildOptions {
 
 /// TensorRT-RTX's name for the GPU that is present, whatever its compute capability.
 const CURRENT_GPU: i32 = 1;
+
+/// Past some tens of gigabytes, TensorRT-RTX leaves most scratch out of its figure, and logs this.
+const ALLOCATES_AS_IT_RUNS: &str = "Enable Runtime Tensor Allocation";
 
 pub struct Built {
     /// Per profile, as the builder reports it.
@@ -118,7 +121,7 @@ impl TensorRt {
         let (mut plan_sink, mut timing_sink) =
             (Sink::new(&mut plan_file), Sink::new(&mut new_timings));
         let cancel = Cancel::of_this_thread();
-        let request = shim::Build {
+        let mut request = shim::Build {
             onnx_path: onnx_path.as_ptr(),
             ranges: ranges.as_ptr(),
             range_count: ranges.len(),
@@ -131,6 +134,7 @@ impl TensorRt {
             optimization_level: options.optimization_level.map_or(-1, i32::from),
             max_aux_streams: options.max_aux_streams.into(),
             tf32: options.tf32,
+            only_measures: false,
             timing_cache: if old_timings.is_empty() {
                 std::ptr::null()
             } else {
@@ -145,10 +149,28 @@ impl TensorRt {
             plan_sink: (&raw mut plan_sink).cast(),
             timing_cache_sink: (&raw mut timing_sink).cast(),
         };
-        // SAFETY: everything that `request` points to outlives the call, with the lengths given.
-        let (built, log) = messages::during_build(&stage::TENSORRT_BUILD, || unsafe {
-            (self.shim.build)(&request)
-        });
+        let run = |request: &shim::Build| {
+            // SAFETY: everything that `request` points to outlives the call, with the lengths given.
+            messages::during_build(&stage::TENSORRT_BUILD, || unsafe {
+                (self.shim.build)(request)
+            })
+        };
+        let (built, log) = run(&request);
+        let mut scratch_bytes = scratch_from_log(&log.notes, profiles.len().max(1));
+        if built
+            && log
+                .notes
+                .iter()
+                .any(|note| note.contains(ALLOCATES_AS_IT_RUNS))
+        {
+            log::warn!(
+                "a profile needs so much scratch that the engine allocates it while it runs, and so runs without CUDA graphs"
+            );
+            let mut nowhere = std::io::sink();
+            let mut discarded = Sink::new(&mut nowhere);
+            (request.only_measures, request.plan_sink) = (true, (&raw mut discarded).cast());
+            scratch_bytes = scratch_from_log(&run(&request).1.notes, profiles.len().max(1));
+        }
         cancel.check()?;
         plan_sink.outcome.context("cannot write the plan")?;
         let advice = self
@@ -165,13 +187,13 @@ impl TensorRt {
             "{} cannot build {}: {}{advice}",
             self.version,
             graph.display(),
-            log.reason()
+            with_nodes_named(log.reason(), graph)
         );
         if let Some(path) = timing_cache.filter(|_| !new_timings.is_empty()) {
             files::write(path, new_timings)?;
         }
         Ok(Built {
-            scratch_bytes: scratch_from_log(&log.notes, profiles.len().max(1)),
+            scratch_bytes,
             profiles: profiles.to_vec(),
             log: log.notes,
         })
@@ -192,4 +214,18 @@ fn scratch_from_log(notes: &[String], profiles: usize) -> Vec<Option<u64>> {
         true => figures,
         false => vec![None; profiles],
     }
+}
+
+/// The parser gives a node by its place in the graph.
+fn with_nodes_named(mut reason: String, graph: &Path) -> String {
+    let nodes = Model::load(graph)
+        .map(|it| it.graph.node)
+        .unwrap_or_default();
+    for (at, node) in nodes.iter().enumerate() {
+        reason = reason.replace(
+            &format!("parse #{at}:"),
+            &format!("parse {}:", node.label()),
+        );
+    }
+    reason.replace("parse #-1:", "parse the graph:")
 }

@@ -21,6 +21,11 @@ pub struct TensorRt {
 impl TensorRt {
     /// Loads TensorRT, setting it up first if need be. A process can hold only one.
     pub fn load(native: &Native) -> Result<&'static Self> {
+        Self::load_for(native, None)
+    }
+
+    /// The same for plans that `builder` has made.
+    pub fn load_for(native: &Native, builder: Option<Version>) -> Result<&'static Self> {
         static LOADED: Mutex<Option<(&'static TensorRt, Native)>> = Mutex::new(None);
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         let (tensorrt, first) = match &mut *loaded {
@@ -30,7 +35,10 @@ impl TensorRt {
                     plugins: Vec::new(),
                     ..native.clone()
                 };
-                loaded.insert((Box::leak(Box::new(Self::open(native)?)), without_plugins))
+                loaded.insert((
+                    Box::leak(Box::new(Self::open(native, builder)?)),
+                    without_plugins,
+                ))
             }
         };
         if let Some(named) = native
@@ -53,8 +61,11 @@ impl TensorRt {
         Ok(tensorrt)
     }
 
-    fn open(native: &Native) -> Result<Self> {
-        let installation = Installation::choose(native)?;
+    fn open(native: &Native, builder: Option<Version>) -> Result<Self> {
+        let installation = match builder {
+            Some(builder) => Installation::for_plan(native, builder),
+            None => Installation::choose(native),
+        }?;
         let shim_path = match shim::shipped(installation.version) {
             Some(library) => shim::unpacked(library),
             None => shim::compiled(&installation.headers(native)?),
@@ -73,7 +84,8 @@ impl TensorRt {
         log::debug!("using {version} from {}", installation.library.display());
         let release = Release {
             version,
-            takes_any_gpu: native.asks_for_rtx_1_6(),
+            takes_any_gpu: native.asks_for_rtx_1_6()
+                || version.is_rtx_1_6() && builder.is_some_and(|it| it.is_rtx_1_6()),
         };
         Ok(Self {
             version,

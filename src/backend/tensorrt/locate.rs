@@ -43,8 +43,8 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// The flavour, main library and parser under `root`, without loading them.
-    fn libraries_under(root: &Path) -> Option<(Flavour, PathBuf, PathBuf)> {
+    /// Each flavour, main library and parser under `root`, without loading them.
+    fn libraries_under(root: &Path) -> impl Iterator<Item = (Flavour, PathBuf, PathBuf)> + use<> {
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         let pythons = files::entries(&root.join("lib"))
             .into_iter()
@@ -62,7 +62,7 @@ impl Installation {
             .collect();
         LIBRARIES
             .into_iter()
-            .find_map(|(flavour, library, parser)| {
+            .filter_map(move |(flavour, library, parser)| {
                 let folder = folders
                     .iter()
                     .find(|folder| folder.join(library).exists())?;
@@ -74,10 +74,17 @@ impl Installation {
             })
     }
 
-    /// The TensorRT under `root`, if there is one.
+    /// The first TensorRT under `root`, if there is one.
     fn under(root: &Path, origin: &'static str) -> Option<Result<Self>> {
-        let (flavour, library, parser) = Self::libraries_under(root)?;
-        Some(library_version(&library, flavour).and_then(|version| {
+        Some(Self::of(Self::libraries_under(root).next()?, root, origin))
+    }
+
+    fn of(
+        (flavour, library, parser): (Flavour, PathBuf, PathBuf),
+        root: &Path,
+        origin: &'static str,
+    ) -> Result<Self> {
+        library_version(&library, flavour).and_then(|version| {
             ensure!(
                 flavour == Flavour::Rtx || version.number() >= 101_500,
                 "{} is {version}; 10.15 or newer is needed",
@@ -96,7 +103,7 @@ impl Installation {
                 parser,
                 root: root.into(),
             })
-        }))
+        })
     }
 
     /// The user's own TensorRT: the one named, or else one in the virtual environment or the
@@ -139,8 +146,34 @@ impl Installation {
             ),
             None => {}
         }
-        let folder = native.wheel(rtx_wheel(native))?;
+        Self::of_wheel(native, rtx_wheel(native))
+    }
+
+    fn of_wheel(native: &Native, wheel: &Wheel) -> Result<Self> {
+        let folder = native.wheel(wheel)?;
         Self::under(&folder, "the cache").context("the cached TensorRT-RTX is incomplete")?
+    }
+
+    /// The TensorRT that can load a plan which `builder` made: the user's, or else TensorRT-RTX from
+    /// the cache. One that the caller has named is never passed over.
+    pub fn for_plan(native: &Native, builder: Version) -> Result<Self> {
+        if native.tensorrt.is_some() {
+            return Self::choose(native);
+        }
+        let mut fitting = Vec::new();
+        for (root, origin) in named_root(native).into_iter().chain(usual_roots()) {
+            let found = Self::libraries_under(&root).filter(|it| it.0 == builder.flavour);
+            let found = found.filter_map(|libraries| Self::of(libraries, &root, origin).ok());
+            fitting.extend(found.filter(|found| found.version.may_load(builder)));
+        }
+        let nearest = fitting
+            .into_iter()
+            .min_by_key(|it| !it.version.same_release(&builder));
+        match (nearest, builder.flavour) {
+            (Some(found), _) => Ok(found),
+            (None, Flavour::Rtx) => Self::of_wheel(native, wheel_of(builder.is_rtx_1_6())),
+            (None, Flavour::Standard) => Self::choose(native),
+        }
     }
 
     pub fn can_build(&self) -> bool {
@@ -253,14 +286,18 @@ pub fn unseen_resources(native: &Native) -> Option<PathBuf> {
         named_root(native).map_or_else(|| usual_roots().collect(), |named| vec![named]);
     let mut found = roots
         .iter()
-        .filter_map(|(root, _)| Installation::libraries_under(root));
+        .flat_map(|(root, _)| Installation::libraries_under(root));
     unseen_resources_beside(&found.find(|(flavour, ..)| *flavour == Flavour::Standard)?.1)
 }
 
-/// The CUDA 13 build needs a CUDA 13 driver to run plans. Either builds them with no driver.
 pub fn rtx_wheel(native: &Native) -> &'static Wheel {
+    wheel_of(native.asks_for_rtx_1_6())
+}
+
+/// The CUDA 13 build needs a CUDA 13 driver to run plans. Either builds them with no driver.
+fn wheel_of(is_1_6: bool) -> &'static Wheel {
     let is_cuda_12 = driver::find(None).is_ok_and(|gpu| gpu.cuda_major < 13);
-    match (native.asks_for_rtx_1_6(), is_cuda_12) {
+    match (is_1_6, is_cuda_12) {
         (false, false) => &RTX_CUDA_13,
         (false, true) => &RTX_CUDA_12,
         (true, false) => &RTX_1_6_CUDA_13,

@@ -16,9 +16,10 @@ pub use build::BuildOptions;
 #[cfg(test)]
 pub use build::Built;
 pub use locate::Installation;
+pub use locate::rtx_wheel;
 #[cfg(feature = "cli")]
-pub use locate::{rtx_wheel, unseen_resources};
-pub use targets::{Release, Targets, is_rtx_target};
+pub use locate::unseen_resources;
+pub use targets::{Release, Targets, TooOld, is_rtx_target};
 pub use version::{Flavour, Version};
 
 pub use library::TensorRt;

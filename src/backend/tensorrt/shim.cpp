@@ -41,6 +41,7 @@ struct EbBuild {
     int32_t optimizationLevel; // negative: TensorRT's default
     int32_t maxAuxStreams;
     bool tf32;
+    bool onlyMeasures; // the plan will not be run
     void const* timingCache;
     size_t timingCacheSize;
     bool mayReplaceTimingCache;
@@ -138,7 +139,8 @@ bool parse(nvonnxparser::IParser& parser, char const* path) {
     }
     for (int at = 0; at < parser.getNbErrors(); ++at) {
         auto const* error = parser.getError(at);
-        fail(std::string("cannot parse ") + error->nodeOperator() + " node \"" + error->nodeName() + "\": " + error->desc());
+        // A node need have no name, and the parser then leaves out its operator too.
+        fail("cannot parse #" + std::to_string(error->node()) + ": " + error->desc());
     }
     return false;
 }
@@ -199,7 +201,12 @@ bool build(EbBuild const& request) {
     if (!parse(*parser, request.onnxPath) || !addProfiles(*builder, *config, request) || !setTargets(*config, request)) {
         return false;
     }
-    // Never set kREQUIRE_USER_ALLOCATION here: with it, TensorRT-RTX 1.6 crashes at the first enqueue.
+#ifdef TRT_MAJOR_RTX
+    // With this flag, TensorRT-RTX 1.6 crashes at the first enqueue.
+    if (request.onlyMeasures) {
+        config->setFlag(BuilderFlag::kREQUIRE_USER_ALLOCATION);
+    }
+#endif
     request.tf32 ? config->setFlag(BuilderFlag::kTF32) : config->clearFlag(BuilderFlag::kTF32);
     if (request.workspaceBytes >= 0) {
         config->setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, static_cast<size_t>(request.workspaceBytes));
@@ -240,15 +247,17 @@ struct EbEngine {
     std::unique_ptr<ICudaEngine> engine;
 };
 
-struct EbConfig {
+// The kernels that TensorRT-RTX has compiled. Standard TensorRT has its own in the plan.
+struct EbKernels {
 #ifdef TRT_MAJOR_RTX
-    std::unique_ptr<IRuntimeCache> kernels;
+    std::unique_ptr<IRuntimeConfig> maker;
+    std::unique_ptr<IRuntimeCache> cache;
 #endif
-    std::unique_ptr<IRuntimeConfig> config;
 };
 
 struct EbContext {
     Profiler profiler;
+    std::unique_ptr<IRuntimeConfig> config;
     std::unique_ptr<IExecutionContext> context;
 
     char const* name(int32_t slot) const { return context->getEngine().getIOTensorName(slot); }
@@ -282,8 +291,24 @@ EbEngine* eb_load_engine(void const* plan, size_t size) noexcept {
     return loaded->engine ? loaded.release() : nullptr;
 }
 
-EbConfig* eb_config(EbEngine* engine, [[maybe_unused]] void const* kernels, [[maybe_unused]] size_t kernelsSize) noexcept {
-    auto made = std::make_unique<EbConfig>();
+EbKernels* eb_kernels([[maybe_unused]] EbEngine* engine, [[maybe_unused]] void const* saved, [[maybe_unused]] size_t size) noexcept {
+    auto made = std::make_unique<EbKernels>();
+#ifdef TRT_MAJOR_RTX
+    made->maker.reset(engine->engine->createRuntimeConfig());
+    made->cache.reset(made->maker ? made->maker->createRuntimeCache() : nullptr);
+    if (!made->cache) {
+        return nullptr;
+    }
+    if (size > 0 && !made->cache->deserialize(saved, size)) {
+        logger.log(ILogger::Severity::kWARNING, "the saved kernels are damaged or for another GPU; compiling new ones");
+    }
+#endif
+    return made.release();
+}
+
+// It starts in profile 0. As in NVIDIA's own runtimes, contexts share a cache and no configuration.
+EbContext* eb_context(EbEngine* engine, [[maybe_unused]] EbKernels* kernels) noexcept {
+    auto made = std::make_unique<EbContext>();
     made->config.reset(engine->engine->createRuntimeConfig());
     if (!made->config) {
         return nullptr;
@@ -292,29 +317,21 @@ EbConfig* eb_config(EbEngine* engine, [[maybe_unused]] void const* kernels, [[ma
 #ifdef TRT_MAJOR_RTX
     // The default swaps in faster kernels in the background, so two calls could differ.
     made->config->setDynamicShapesKernelSpecializationStrategy(DynamicShapesKernelSpecializationStrategy::kEAGER);
-    made->kernels.reset(made->config->createRuntimeCache());
-    if (made->kernels) {
-        if (kernelsSize > 0 && !made->kernels->deserialize(kernels, kernelsSize)) {
-            logger.log(ILogger::Severity::kWARNING, "the saved kernels are damaged or for another GPU; compiling new ones");
-        }
-        made->config->setRuntimeCache(*made->kernels);
-    }
+    made->config->setRuntimeCache(*kernels->cache);
 #endif
+    made->context.reset(engine->engine->createExecutionContext(made->config.get()));
+    if (!made->context) {
+        return nullptr;
+    }
+    // Plans are built with detailed verbosity, whose markers would slow every enqueue.
+    made->context->setNvtxVerbosity(ProfilingVerbosity::kNONE);
     return made.release();
 }
 
-// It starts in profile 0.
-EbContext* eb_context(EbEngine* engine, EbConfig* config) noexcept {
-    auto made = std::make_unique<EbContext>();
-    made->context.reset(engine->engine->createExecutionContext(config->config.get()));
-    return made->context ? made.release() : nullptr;
-}
-
-// Standard TensorRT has its kernels in the plan, and writes nothing.
-bool eb_save_kernels([[maybe_unused]] EbConfig* self, [[maybe_unused]] WriteFn write, [[maybe_unused]] void* sink) noexcept {
+bool eb_save_kernels([[maybe_unused]] EbKernels* self, [[maybe_unused]] WriteFn write, [[maybe_unused]] void* sink) noexcept {
 #ifdef TRT_MAJOR_RTX
-    std::unique_ptr<IHostMemory> kernels(self->kernels ? self->kernels->serialize() : nullptr);
-    return kernels && write(sink, kernels->data(), kernels->size());
+    std::unique_ptr<IHostMemory> saved(self->cache->serialize());
+    return saved && write(sink, saved->data(), saved->size());
 #else
     return true;
 #endif
@@ -324,7 +341,7 @@ void eb_free_engine(EbEngine* self) noexcept {
     delete self;
 }
 
-void eb_free_config(EbConfig* self) noexcept {
+void eb_free_kernels(EbKernels* self) noexcept {
     delete self;
 }
 
@@ -362,6 +379,11 @@ int64_t eb_scratch_bytes(EbEngine* self, int32_t profile) noexcept {
 
 bool eb_select_profile(EbContext* self, int32_t profile, cudaStream_t stream) noexcept {
     return self->context->setOptimizationProfileAsync(profile, stream);
+}
+
+// Zero on an error, too.
+size_t eb_scratch_for_shapes(EbContext* self) noexcept {
+    return self->context->updateDeviceMemorySizeForShapes();
 }
 
 void eb_set_scratch(EbContext* self, void* memory, int64_t size) noexcept {

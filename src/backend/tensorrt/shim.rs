@@ -49,10 +49,10 @@ impl<'a> Sink<'a> {
     }
 }
 
-type Engine = *mut c_void;
-type Config = *mut c_void;
+type RawEngine = *mut c_void;
+type Kernels = *mut c_void;
 type Context = *mut c_void;
-type Stream = *mut c_void;
+type RawStream = *mut c_void;
 
 macro_rules! functions {
     ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -75,25 +75,26 @@ functions! {
     start: fn(unsafe extern "C" fn(i32, *const c_char)) -> i32;
     build: fn(*const Build) -> bool;
     register_plugins: fn(*const c_char) -> bool;
-    load_engine: fn(*const u8, usize) -> Engine;
-    config: fn(Engine, *const u8, usize) -> Config;
-    context: fn(Engine, Config) -> Context;
-    save_kernels: fn(Config, WriteFn, *mut c_void) -> bool;
-    free_engine: fn(Engine);
-    free_config: fn(Config);
+    load_engine: fn(*const u8, usize) -> RawEngine;
+    kernels: fn(RawEngine, *const u8, usize) -> Kernels;
+    context: fn(RawEngine, Kernels) -> Context;
+    save_kernels: fn(Kernels, WriteFn, *mut c_void) -> bool;
+    free_engine: fn(RawEngine);
+    free_kernels: fn(Kernels);
     free_context: fn(Context);
-    binding: fn(Engine, i32, *mut Binding) -> bool;
-    profile_count: fn(Engine) -> i32;
-    profile_shape: fn(Engine, i32, i32, i32) -> Shape;
-    scratch_bytes: fn(Engine, i32) -> i64;
-    select_profile: fn(Context, i32, Stream) -> bool;
+    binding: fn(RawEngine, i32, *mut Binding) -> bool;
+    profile_count: fn(RawEngine) -> i32;
+    profile_shape: fn(RawEngine, i32, i32, i32) -> Shape;
+    scratch_bytes: fn(RawEngine, i32) -> i64;
+    select_profile: fn(Context, i32, RawStream) -> bool;
+    scratch_for_shapes: fn(Context) -> usize;
     set_scratch: fn(Context, *mut c_void, i64);
     set_shape: fn(Context, i32, *const Shape) -> bool;
     shape: fn(Context, i32) -> Shape;
     set_address: fn(Context, i32, *mut c_void) -> bool;
-    can_capture: fn(Context, Stream) -> bool;
-    enqueue: fn(Context, Stream) -> bool;
-    enqueue_profiled: fn(Context, Stream, unsafe extern "C" fn(*mut c_void, *const c_char, f32), *mut c_void) -> bool;
+    can_capture: fn(Context, RawStream) -> bool;
+    enqueue: fn(Context, RawStream) -> bool;
+    enqueue_profiled: fn(Context, RawStream, unsafe extern "C" fn(*mut c_void, *const c_char, f32), *mut c_void) -> bool;
 }
 
 /// Loads a library for good, with its symbols visible to those loaded later. The shim is linked

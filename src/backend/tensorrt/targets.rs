@@ -12,11 +12,19 @@ const RTX_DEFAULT: [u32; 5] = [80, 86, 89, 120, 121];
 const TURING: u32 = 75;
 const FIRST_WITH_FP8: u32 = 89;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot build for SM {sm}: {node} uses {lacking} or newer")]
+pub struct TooOld {
+    sm: u32,
+    node: String,
+    lacking: &'static str,
+}
+
 /// A TensorRT, as far as it decides which GPUs are served.
 #[derive(Clone, Copy, Debug)]
 pub struct Release {
     pub version: Version,
-    /// TensorRT-RTX 1.6, asked for by name. It builds for whichever GPU is present.
+    /// TensorRT-RTX 1.6, asked for by name or by a plan. It builds for whichever GPU is present.
     pub takes_any_gpu: bool,
 }
 
@@ -125,10 +133,11 @@ impl Targets {
                 }
                 _ => continue,
             };
-            bail!(
-                "cannot build for SM {oldest}: {} uses {lacking} or newer",
-                node.label()
-            );
+            bail!(TooOld {
+                sm: oldest,
+                node: node.label(),
+                lacking
+            });
         }
         Ok(())
     }

@@ -31,6 +31,16 @@ impl Version {
         self.flavour == other.flavour && self.version[..3] == other.version[..3]
     }
 
+    /// False where it certainly cannot load a plan that `origin` built.
+    pub fn may_load(&self, origin: Self) -> bool {
+        self.flavour == origin.flavour
+            && (self.flavour == Flavour::Standard || self.version[..2] == origin.version[..2])
+    }
+
+    pub fn is_rtx_1_6(&self) -> bool {
+        self.flavour == Flavour::Rtx && self.version[..2] == [1, 6]
+    }
+
     /// The release as `getInferLibVersion` gives it.
     pub fn number(&self) -> u32 {
         self.version[0] * 10_000 + self.version[1] * 100 + self.version[2]

@@ -215,7 +215,7 @@ proptest! {
     #[test]
     fn a_stream_in_any_pieces_equals_the_whole(frames in 1usize..9000, piece in 1usize..3000, rate in 8_000u32..200_000, seed: u64, true_peak: bool) {
         let (params, audio) = (params(if true_peak { "-1dBTP" } else { "0.977" }, rate), gaussian(2 * frames, seed));
-        let (mut stream, mut limited, mut gains, mut out) = (stream::Stream::new(&params, 2), Vec::new(), Vec::new(), Vec::new());
+        let (mut stream, mut limited, mut gains, mut out) = (stream::StreamLimiter::new(&params, 2), Vec::new(), Vec::new(), Vec::new());
         for piece in audio.chunks(2 * piece).map(Some).chain([None]) {
             let part = if let Some(piece) = piece { stream.process(piece) } else { stream.flush() };
             part.limit(&mut out, |sample| sample);

@@ -48,7 +48,7 @@ function drawWave(lane, curves, top) {
   }
   // However low the lane is, a step must fit in it.
   const step = Math.min(Math.floor(0.92 * top), roundStep(Math.max(1, (2 * top * 18) / Math.max(1, lane.clientHeight))));
-  drawScale(lane, multiples(step, -0.92 * top, 0.92 * top), shareOf, (sample) => signed(sample, 0));
+  drawScale(lane, multiples(step, -0.92 * top, 0.92 * top), shareOf, (sample) => `${signed(sample, 0)} FS`);
   all(".ceiling", lane).forEach((line, side) => {
     line.hidden = data.ceiling === null || data.ceiling > top;
     line.style.top = percent(shareOf(side === 0 ? data.ceiling : -data.ceiling));

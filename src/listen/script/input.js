@@ -28,6 +28,8 @@ for (const name of ["a", "b", "trials"]) byId(`abx-${name}`).onchange = ({ targe
 all(".track").forEach((button, track) => (button.onclick = () => chooseTrack(track)));
 all(".abx-play").forEach((button, which) => (button.onclick = () => playBlind(which)));
 all(".abx-answer").forEach((button, choice) => (button.onclick = (event) => tryAnswer(event, choice)));
+// A whole file plays in its own tab, and would sound over the excerpt.
+for (const link of all(".files a")) link.onclick = link.onauxclick = () => update({ playing: false });
 // The moments' buttons are made anew for each input.
 addEventListener("click", ({ target }) => {
   const number = target.closest("[data-excerpt]")?.dataset.excerpt;
@@ -53,7 +55,13 @@ addEventListener("pointerdown", ({ target }) => target.closest(".area") || updat
 // A click leaves the focus on its control, where Space would press that again. By the time of a key,
 // `:focus-visible` no longer tells.
 let focusCameByKeyboard = false;
-addEventListener("focusin", ({ target }) => (focusCameByKeyboard = target.matches(":focus-visible")));
+let focused = null;
+// A window that gets the focus back announces its control again, which says nothing of how that was reached.
+addEventListener("focusin", ({ target }) => {
+  if (target !== focused) focusCameByKeyboard = target.matches(":focus-visible");
+  focused = target;
+});
+addEventListener("focusout", ({ target }) => target === document.activeElement || (focused = null));
 addEventListener("pointerdown", () => (focusCameByKeyboard = false));
 const pressesControl = ({ key, target }) => key === " " && focusCameByKeyboard && target.matches("button:enabled, input:enabled");
 // Some browsers press a control as the key comes up, whatever was done as it went down.

@@ -49,8 +49,11 @@ function update(changes = {}) {
 }
 
 const chooseTake = (take) => update({ take, excerpt: 0, position: cueOf(data.takes[take].excerpts[0]), missed: null, pointer: null });
-const chooseExcerpt = (excerpt, position = cueOf(take().excerpts[excerpt])) => update({ excerpt, position, missed: null });
-const nextExcerpt = () => chooseExcerpt((state.excerpt + 1) % take().excerpts.length);
+/** All trials of a round are on one excerpt. */
+function chooseExcerpt(excerpt, position = cueOf(take().excerpts[excerpt])) {
+  if (!state.round || excerpt === state.excerpt) update({ excerpt, position, missed: null });
+}
+const nextExcerpt = () => state.round || chooseExcerpt((state.excerpt + 1) % take().excerpts.length);
 const seek = (position) => update({ position: clamp(position, 0, excerpt().seconds), missed: null });
 const togglePlaying = () => update({ playing: !state.playing });
 const toggleLooping = () => update({ looping: !state.looping });

@@ -93,7 +93,7 @@ function matchNote() {
 function renderTest() {
   const { round } = state;
   for (const name of ["a", "b", "trials"]) setValue(byId(`abx-${name}`), state[name]);
-  for (const control of all(".track, select")) control.disabled = round !== null;
+  for (const control of all(".track, select, [data-excerpt], #nearest")) control.disabled = round !== null;
   // The round's buttons stay in place, so that nothing else slides under a second click.
   for (const button of all(".abx-play, .abx-answer")) button.disabled = round === null;
   // A button that is truly disabled would lose the focus in every trial.

@@ -4,11 +4,15 @@
 //! TF32.
 
 mod between;
+mod ends;
 mod layout;
+pub mod step;
 pub mod stream;
 
 pub use layout::Layout;
 
+use super::noise::KEY_INPUT;
+use super::step::{END_INPUT, POSITION_INPUT};
 use crate::limiter::gaps::Grid;
 use crate::limiter::taps::{ramp, smoothing_taps};
 use crate::limiter::{BLOCK, Ceiling, LimiterParams};
@@ -21,9 +25,11 @@ pub const CEILING_INPUT: &str = "limiter_ceiling";
 pub const STATE_INPUT: &str = "limiter_state";
 pub const STATE_OUTPUT: &str = "next_limiter_state";
 
-/// Whether an input or output is the limiter's, and not the decoder's own.
+/// Whether an input or an output is one that this program adds to a model.
 pub fn is_binding(name: &str) -> bool {
-    [CEILING_INPUT, STATE_INPUT, STATE_OUTPUT].contains(&name)
+    let of_steps = [POSITION_INPUT, END_INPUT];
+    [CEILING_INPUT, STATE_INPUT, STATE_OUTPUT, KEY_INPUT].contains(&name)
+        || of_steps.contains(&name)
 }
 
 /// Emits the limiter on the float32 tensor `audio` and returns its output. With `run_time_ceiling`
@@ -37,7 +43,7 @@ pub fn emit(
 ) -> String {
     let mut stages = Stages::new(patch, params, run_time_ceiling);
     let levels = stages.levels(audio, layout);
-    let mut gains = stages.gains(&levels);
+    let mut gains = stages.gains(&levels, &[None, None]);
     let channel_axes = layout.channel_axes();
     if !layout.has_batch() {
         gains = patch.op_ints("Reshape", &gains, &[&[-1]]);
@@ -91,11 +97,14 @@ impl<'a> Stages<'a> {
     }
 
     /// Each frame's gain, in the shape of `levels`. On the way, tensors are `[batch, blocks]`.
-    fn gains(&mut self, levels: &str) -> String {
+    /// `ends` are the blocks at which the signal starts and ends, where `levels` go on past those.
+    fn gains(&mut self, levels: &str, ends: &[Option<String>; 2]) -> String {
         let (peaks, frames) = self.block_peaks(levels);
         let needed = self.needed_gains(&peaks);
         let floors = self.floors(&needed);
+        let floors = self.held_at(floors, ends);
         let smooth = self.smooth(&floors);
+        let smooth = self.held_at(smooth, ends);
         self.interpolate(&smooth, &frames)
     }
 

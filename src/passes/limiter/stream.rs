@@ -32,7 +32,7 @@ pub fn emit(
         params.latency() as i64,
         state::history_frames(params) as i64,
     );
-    let (chunk, phase, joined) = patch.within("stream/", |patch| {
+    let (chunk, [count, phase], joined) = patch.within("stream/", |patch| {
         let chunk = Planar::of(patch, audio, layout, &signals);
         let earlier = patch.slice(STATE_INPUT, TIME, 1, i64::MAX);
         let joined = patch.concat(&[&earlier, &chunk.audio], TIME);
@@ -41,10 +41,13 @@ pub fn emit(
 
     let mut stages = Stages::new(patch, params, run_time_ceiling);
     let levels = stages.levels(&joined, Layout::BATCH_CHANNELS_TIME);
-    let aligned = stages
-        .patch
-        .within("stream/", |patch| align(patch, &levels, &phase));
-    let gains = stages.gains(&aligned);
+    let (aligned, first) = stages.patch.within("stream/", |patch| {
+        (
+            align(patch, &levels, &phase),
+            patch.op("Sub", &[&phase, &count]),
+        )
+    });
+    let gains = stages.gains_within(aligned, [Some(first), None]);
 
     Ok(patch.within("stream/", |patch| {
         let due = patch.slice(&joined, TIME, latency, -latency);
@@ -52,7 +55,7 @@ pub fn emit(
         let places = places_from(patch, &first, &due, TIME);
         let (latest, next_phase) = (
             patch.slice(&joined, TIME, -history, i64::MAX),
-            phase_after(patch, &places, &signals),
+            count_after(patch, (&places, &count, &first), &signals),
         );
         let next = patch.concat(&[&next_phase, &latest], TIME);
         patch.bind(&next, STATE_OUTPUT);
@@ -81,26 +84,34 @@ fn declare_state(patch: &mut Patch, signals: &Signals, params: &LimiterParams) -
     Ok(())
 }
 
-/// The frames so far modulo a block, as `[batch, 1]`. Whatever the state holds, it is in range.
-fn read_phase(patch: &mut Patch) -> String {
+/// The state's count and that modulo a block, each `[batch, 1]`. Whatever it holds, that is in range.
+fn read_phase(patch: &mut Patch) -> [String; 2] {
     let stored = patch.op_ints("Slice", STATE_INPUT, &[&[0, 0], &[1, 1], &[1, TIME]]);
     let stored = patch.op_ints("Squeeze", &stored, &[&[TIME]]);
-    let whole = patch.cast(&stored, DataType::I64);
-    patch.op_ints("Mod", &whole, &[&[BLOCK_FRAMES]])
+    let count = patch.cast(&stored, DataType::I64);
+    let phase = patch.op_ints("Mod", &count, &[&[BLOCK_FRAMES]]);
+    [count, phase]
 }
 
-/// As `[batch, channels, 1]`, from the places of this call's frames.
-fn phase_after(patch: &mut Patch, places: &str, signals: &Signals) -> String {
+/// As `[batch, channels, 1]`. `places` are those of this call's frames, which go up from `first`.
+fn count_after(
+    patch: &mut Patch,
+    (places, count, first): (&str, &str, &str),
+    signals: &Signals,
+) -> String {
     let last = patch.slice(places, 1, -1, i64::MAX);
-    let next = patch.op_ints("Add", &last, &[&[1]]);
-    let phase = patch.op_ints("Mod", &next, &[&[BLOCK_FRAMES]]);
-    let stored = patch.cast(&phase, DataType::F32);
+    let end = patch.op_ints("Add", &last, &[&[1]]);
+    let frames = patch.op("Sub", &[&end, first]);
+    let count = patch.op("Add", &[count, &frames]);
+    let phase = patch.op_ints("Mod", &end, &[&[BLOCK_FRAMES]]);
+    let next = patch.smaller(&count, &phase);
+    let stored = patch.cast(&next, DataType::F32);
     let stored = patch.op_ints("Unsqueeze", &stored, &[&[TIME]]);
     patch.op_ints("Expand", &stored, &[&[1, signals.channels as i64, 1]])
 }
 
 /// Delays `levels` by the phase, so that they start where one of the stream's blocks does.
-fn align(patch: &mut Patch, levels: &str, phase: &str) -> String {
+pub(super) fn align(patch: &mut Patch, levels: &str, phase: &str) -> String {
     let longer = patch.op_ints("Pad", levels, &[&[0, 0, 0, BLOCK_FRAMES]]);
     let padded = patch.op_ints("Pad", &longer, &[&[0, BLOCK_FRAMES, 0, 0]]);
     let block = patch.ints(&[BLOCK_FRAMES]);
@@ -110,7 +121,7 @@ fn align(patch: &mut Patch, levels: &str, phase: &str) -> String {
 }
 
 /// Counts up from `first` in each row, as far as `tensor` is long on `axis`.
-fn places_from(patch: &mut Patch, first: &str, tensor: &str, axis: i64) -> String {
+pub(super) fn places_from(patch: &mut Patch, first: &str, tensor: &str, axis: i64) -> String {
     let [axis, zero, one] =
         [axis, 0, 1].map(|value| patch.constant("int", TensorProto::from_i64(&[], &[value])));
     let shape = patch.op("Shape", &[tensor]);
@@ -119,7 +130,7 @@ fn places_from(patch: &mut Patch, first: &str, tensor: &str, axis: i64) -> Strin
     patch.op("Add", &[first, &steps])
 }
 
-fn gather(patch: &mut Patch, rows: &str, places: &str) -> String {
+pub(super) fn gather(patch: &mut Patch, rows: &str, places: &str) -> String {
     patch.op_with(
         "GatherElements",
         &[rows, places],

@@ -4,22 +4,20 @@
 //! needs only its own keys and 17 more on each side.
 
 use super::site::Site;
-use crate::onnx::{Attribute, DataType, Graph, Index, Node, Patch, TensorProto};
+use crate::onnx::{DataType, Graph, Index, Node};
+use crate::passes::blocks::{Blocks, FUSED_QUERIES, MASKED, QUERIES, Reach, attend_by_heads};
 use anyhow::{Context, Result};
 
 pub const REACH: i64 = 17;
+const WINDOW: Reach = Reach {
+    before: REACH,
+    after: REACH,
+};
 const POSITIONS_PER_LATENT: u64 = 17;
-/// The queries of a block. Longer blocks copy fewer keys twice, and have more scores, which only a
-/// fused kernel keeps out of memory.
-const QUERIES: i64 = 64;
-const FUSED_QUERIES: i64 = 128;
 const HEAD_WIDTH: i64 = 64;
 const SCALE: f64 = 0.125;
 /// TensorRT finds no kernel for a MatMul whose batch, here blocks times heads, is larger.
 pub const MOST_BATCH: u64 = 65_535;
-
-/// How the name of the score that hides a key ends.
-pub const MASKED: &str = "masked_score";
 
 pub fn is_sliding(node: &Node) -> bool {
     node.domain() == "samel" && node.op_type() == "diff_attn_swa"
@@ -50,7 +48,7 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
     let (data_type, repeats_values) = (site.options.attention_type, repeats_values(site));
     let group = heads_per_group(site, heads, repeats_values);
     let inputs = [0, 1, 2].map(|position| site.input_as(position, data_type).unwrap_or_default());
-    let mut blocks = Blocks::new(site.patch, &inputs[0], data_type);
+    let mut blocks = Blocks::new(site.patch, &inputs[0], data_type, WINDOW);
     let mask = blocks.mask()?;
 
     let (mut results, mut values) = (Vec::new(), String::new());
@@ -61,13 +59,20 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
             false => blocks.patch.slice(input, 2, first, first + count),
         };
         let (q, k) = (own(&mut blocks, &inputs[0]), own(&mut blocks, &inputs[1]));
-        let (q, k) = (blocks.queries(&q, count)?, blocks.windows(&k, count));
+        // The queries carry the scale, which is where TensorRT's documentation asks for it.
+        let scale = blocks.patch.floats("scale", data_type, &[], &[SCALE])?;
+        let (q, heads_shape) = (blocks.patch.op("Mul", &[&q, &scale]), [count, HEAD_WIDTH]);
+        let (q, k) = (
+            blocks.queries(&q, heads_shape),
+            blocks.windows(&k, heads_shape),
+        );
         if !(repeats_values && group == heads && first == heads) {
             let v = own(&mut blocks, &inputs[2]);
-            values = blocks.windows(&v, count);
+            values = blocks.windows(&v, heads_shape);
         }
-        let mixed = blocks.attend([&q, &k, &values], &mask);
-        results.push(blocks.joined(&mixed, count));
+        let mixed = attend_by_heads(blocks.patch, [&q, &k, &values], &mask);
+        let joined = blocks.joined(&mixed, heads_shape);
+        results.push(blocks.patch.convert(&joined, data_type, DataType::F32));
     }
 
     let patch = &mut *site.patch;
@@ -102,13 +107,6 @@ fn repeats_values(site: &Site) -> bool {
     false
 }
 
-fn queries_per_block(data_type: DataType) -> i64 {
-    match data_type {
-        DataType::F16 => FUSED_QUERIES,
-        _ => QUERIES,
-    }
-}
-
 /// The two halves take turns in float32, where the scores are held in memory. They also do so to
 /// read one copy of their values, which a single fused kernel cannot.
 fn heads_per_group(site: &Site, heads: i64, repeats_values: bool) -> i64 {
@@ -119,7 +117,7 @@ fn heads_per_group(site: &Site, heads: i64, repeats_values: bool) -> i64 {
         .saturating_mul(POSITIONS_PER_LATENT);
     let fitting = MOST_BATCH
         / positions
-            .div_ceil(queries_per_block(data_type) as u64)
+            .div_ceil(WINDOW.queries_per_block(data_type) as u64)
             .max(1);
     let wanted = if data_type == DataType::F16 && !repeats_values {
         2 * heads
@@ -127,146 +125,4 @@ fn heads_per_group(site: &Site, heads: i64, repeats_values: bool) -> i64 {
         heads
     };
     wanted.min(fitting.max(1) as i64)
-}
-
-/// A sequence cut into blocks of queries. Tensors of blocks are `[blocks, positions, heads, 64]`.
-struct Blocks<'p> {
-    patch: &'p mut Patch,
-    data_type: DataType,
-    queries: i64,
-    /// The number of positions, and that rounded up to whole blocks, each a tensor of one element.
-    length: String,
-    padded_length: String,
-}
-
-impl<'p> Blocks<'p> {
-    fn new(patch: &'p mut Patch, sequence: &str, data_type: DataType) -> Self {
-        let shape = patch.op("Shape", &[sequence]);
-        let length = patch.slice(&shape, 0, 1, 2);
-        let queries = queries_per_block(data_type);
-        let padded_length = patch.rounded_up(&length, queries);
-        Self {
-            patch,
-            data_type,
-            queries,
-            length,
-            padded_length,
-        }
-    }
-
-    /// Blocks of the sequence with `before` zeros in front, and `extra` blocks more than it fills.
-    fn split(&mut self, sequence: &str, heads: i64, before: i64, extra: i64) -> String {
-        let patch = &mut *self.patch;
-        // TensorRT needs half as much scratch again if the two constants are folded into one.
-        // `scripts/bench scratch` shows that.
-        let total = match extra {
-            0 => self.padded_length.clone(),
-            _ => patch.op_ints("Add", &self.padded_length, &[&[extra * self.queries]]),
-        };
-        let missing = patch.op("Sub", &[&total, &self.length]);
-        let after = patch.op_ints("Sub", &missing, &[&[before]]);
-        let (leading, trailing) = (patch.ints(&[0, before, 0, 0, 0]), patch.ints(&[0, 0]));
-        let pads = patch.concat(&[&leading, &after, &trailing], 0);
-        let padded = patch.op("Pad", &[sequence, &pads]);
-        patch.op_ints(
-            "Reshape",
-            &padded,
-            &[&[-1, self.queries, heads, HEAD_WIDTH]],
-        )
-    }
-
-    /// They carry the scale, which is where TensorRT's documentation asks for it.
-    fn queries(&mut self, sequence: &str, heads: i64) -> Result<String> {
-        let scale = self.scalar("scale", SCALE)?;
-        let scaled = self.patch.op("Mul", &[sequence, &scale]);
-        Ok(self.split(&scaled, heads, 0, 0))
-    }
-
-    /// Each block's keys or values: one shifted block and the start of the next.
-    ///
-    /// This is the step to replace when timing another form. A Gather by index is shorter, but
-    /// TensorRT fuses it into the norm and rotary code before it, which then runs far slower.
-    fn windows(&mut self, sequence: &str, heads: i64) -> String {
-        let shifted = self.split(sequence, heads, REACH, 1);
-        let own = self.patch.slice(&shifted, 0, 0, -1);
-        let next = self.patch.op_ints(
-            "Slice",
-            &shifted,
-            &[&[1, 0], &[i64::MAX, 2 * REACH], &[0, 1]],
-        );
-        self.patch.concat(&[&own, &next], 1)
-    }
-
-    /// `[blocks, 1, queries, keys]`: zero where a query sees a key.
-    fn mask(&mut self) -> Result<String> {
-        // Far enough below any score to give a weight of exactly zero, and finite when added to
-        // one.
-        let masked = self.scalar(
-            MASKED,
-            if self.data_type == DataType::F16 {
-                -30_000.0
-            } else {
-                -1e30
-            },
-        )?;
-        let (seen, patch) = (self.scalar("seen", 0.0)?, &mut *self.patch);
-        let (queries, keys_per_block) = (self.queries, self.queries + 2 * REACH);
-        let [zero, step] =
-            [0, queries].map(|value| patch.constant("int", TensorProto::from_i64(&[], &[value])));
-        let stop = patch.op_ints("Squeeze", &self.padded_length, &[&[0]]);
-        let starts = patch.op("Range", &[&zero, &stop, &step]);
-        let starts = patch.op_ints("Unsqueeze", &starts, &[&[1, 2, 3]]);
-        let keys = patch.op_ints(
-            "Add",
-            &starts,
-            &[&(-REACH..queries + REACH).collect::<Vec<_>>()],
-        );
-        let (from_start, before_end) = (
-            patch.op("GreaterOrEqual", &[&keys, &zero]),
-            patch.op("Less", &[&keys, &self.length]),
-        );
-        let exists = patch.op("And", &[&from_start, &before_end]);
-
-        let in_reach = |query: i64| {
-            (0..keys_per_block).map(move |key| u8::from((key - REACH - query).abs() <= REACH))
-        };
-        let band = TensorProto::from_bytes(
-            DataType::BOOL,
-            &[queries, keys_per_block],
-            (0..queries).flat_map(in_reach).collect(),
-        );
-        let band = patch.constant("band", band);
-        let sees = patch.op("And", &[&exists, &band]);
-        Ok(patch.op("Where", &[&sees, &seen, &masked]))
-    }
-
-    /// In float16, TensorRT makes one kernel of exactly this chain. Any node added to it undoes
-    /// that.
-    fn attend(&mut self, [q, k, v]: [&str; 3], mask: &str) -> String {
-        const HEADS_FIRST: [i64; 4] = [0, 2, 1, 3];
-        let patch = &mut *self.patch;
-        let (q, k, v) = (
-            patch.transpose(q, &HEADS_FIRST),
-            patch.transpose(k, &[0, 2, 3, 1]),
-            patch.transpose(v, &HEADS_FIRST),
-        );
-        let scores = patch.op("MatMul", &[&q, &k]);
-        let masked = patch.op("Add", &[&scores, mask]);
-        let weights = patch.op_with("Softmax", &[&masked], [Attribute::int("axis", -1)]);
-        let mixed = patch.op("MatMul", &[&weights, &v]);
-        patch.transpose(&mixed, &HEADS_FIRST)
-    }
-
-    /// Back to `[1, N, heads, 64]`, in float32.
-    fn joined(&mut self, blocks: &str, heads: i64) -> String {
-        let patch = &mut *self.patch;
-        let padded = patch.op_ints("Reshape", blocks, &[&[1, -1, heads, HEAD_WIDTH]]);
-        let (start, axis) = (patch.ints(&[0]), patch.ints(&[1]));
-        let sequence = patch.op("Slice", &[&padded, &start, &self.length, &axis]);
-        patch.convert(&sequence, self.data_type, DataType::F32)
-    }
-
-    fn scalar(&mut self, hint: &str, value: f64) -> Result<String> {
-        self.patch.floats(hint, self.data_type, &[], &[value])
-    }
 }

@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 /// What the name of a basis has in it.
 pub const BASIS: &str = "fourier_basis";
 /// A basis grows with the square of this, to 256 MB.
-const MOST_POINTS: i64 = 4096;
+pub const MOST_POINTS: i64 = 4096;
 
 /// A transform as a real matrix. A value has one part if it is real, and two if it is complex.
 struct Transform {
@@ -86,6 +86,14 @@ impl Transform {
 
 fn pairs([outer, inner]: [i64; 2]) -> impl Iterator<Item = [i64; 2]> {
     (0..outer).flat_map(move |first| (0..inner).map(move |second| [first, second]))
+}
+
+/// From the real parts of a one-sided spectrum, and after them its imaginary parts, to a frame.
+pub fn inverse_basis(points: i64) -> Result<Vec<f32>> {
+    let transform = Transform::new(points, true, true, None)?;
+    let weight = &transform.weights();
+    let row = |[part, bin]: [i64; 2]| (0..points).map(move |at| weight([bin, part], [at, 0]));
+    Ok(pairs([2, transform.values_in()]).flat_map(row).collect())
 }
 
 pub(super) fn dft(site: &mut Site) -> Result<Vec<String>> {

@@ -9,14 +9,16 @@ mod fourier;
 mod masked_division;
 mod norms;
 mod overlap_add;
+mod scatter;
 mod site;
+mod turns;
 
 pub use dot_product::unparsed_feature;
-pub use fourier::BASIS;
+pub use fourier::{BASIS, MOST_POINTS, inverse_basis};
 pub use site::Options;
 
 use super::opset;
-use crate::onnx::{Changes, Index, Model, Node, Patch, Types};
+use crate::onnx::{Changes, DataType, Index, Model, Node, Patch, Types, ValueInfo};
 use anyhow::{Context, Result, bail, ensure};
 use site::Site;
 use std::collections::HashMap;
@@ -81,10 +83,12 @@ const fn standard(op_type: &'static str, inputs: RangeInclusive<usize>, body: Bo
 const STANDARD: &[Lowering] = &[
     standard("Attention", 3..=7, dot_product::body),
     standard("Col2Im", 3..=3, overlap_add::body),
+    standard("CumSum", 2..=2, turns::body),
     standard("DFT", 1..=3, fourier::dft),
     standard("Elu", 1..=1, elu::body),
     standard("STFT", 2..=4, fourier::stft),
-    standard("ScatterND", 3..=3, masked_division::body),
+    standard("ScatterElements", 3..=3, scatter::body),
+    standard("ScatterND", 3..=3, scatter::body),
 ];
 
 fn lowering_in(table: &'static [Lowering], node: &Node) -> Option<&'static Lowering> {
@@ -118,14 +122,41 @@ pub fn apply(model: &mut Model) -> Result<Changes> {
 
 pub fn apply_with(model: &mut Model, options: Options) -> Result<Changes> {
     let source = model.graph.clone();
+    opset::make_supported(model)?;
     apply_standard(model)?;
     apply_custom(model, options)?;
     Ok(Changes::between(&source, &model.graph))
 }
 
-/// Whether `apply` would rewrite a standard operator.
-pub fn rewrites_standard_operators(model: &Model) -> bool {
-    !standard_patch(model).0.nodes.is_empty()
+/// Only makes running phases exact. The graph shows that this is right, and no run could: the
+/// source's own phase drifts by whole turns.
+pub fn make_phases_exact(model: &mut Model) -> Result<()> {
+    let (patch, _) = standard_patch(model, |node| node.is("CumSum"));
+    patch.apply_if_any(model).map(drop)
+}
+
+/// A model in which each standard operator that `apply` would rewrite has its rewrite beside it, on
+/// the same inputs. Its outputs are the results of both, in pairs, with a label for each pair.
+pub fn side_by_side(model: &Model) -> Result<(Model, Vec<String>)> {
+    let (mut patch, _) = standard_patch(model, |_| true);
+    let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
+    let mut labels = Vec::new();
+    patch.outputs.clear();
+    for at in 0..patch.nodes.len() {
+        let own = patch.nodes[at].output_at(0).to_owned();
+        if let Some(node) = index.producer(&own) {
+            let (rewritten, data_type) = (
+                patch.fresh("rewritten"),
+                types.of(&own).unwrap_or(DataType::F32),
+            );
+            patch.nodes[at].output = vec![rewritten.clone()];
+            let pair = [own, rewritten].map(|name| ValueInfo::tensor(&name, data_type, None));
+            patch.outputs.extend(pair);
+            labels.push(node.label());
+        }
+    }
+    let mut both = model.clone();
+    patch.apply_if_any(&mut both).map(|_| (both, labels))
 }
 
 /// Why each standard operator that has a lowering is left alone, by its first output.
@@ -134,19 +165,27 @@ pub type LeftAlone = HashMap<String, String>;
 /// The model as `apply` leaves its standard operators, for a report on it.
 pub fn standard_form(model: &Model) -> (Model, LeftAlone) {
     let mut lowered = model.clone();
-    let left_alone = apply_standard(&mut lowered).unwrap_or_default();
+    let raised = opset::make_supported(&mut lowered);
+    let left_alone = raised
+        .and_then(|_| apply_standard(&mut lowered))
+        .unwrap_or_default();
     (lowered, left_alone)
 }
 
 fn apply_standard(model: &mut Model) -> Result<LeftAlone> {
-    let (patch, left_alone) = standard_patch(model);
+    let (patch, left_alone) = standard_patch(model, |_| true);
     patch.apply_if_any(model).map(|_| left_alone)
 }
 
-fn standard_patch(model: &Model) -> (Patch, LeftAlone) {
+fn standard_patch(model: &Model, is_chosen: fn(&Node) -> bool) -> (Patch, LeftAlone) {
     let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
     let (mut patch, mut left_alone) = (Patch::new(model, ""), LeftAlone::new());
-    for node in model.graph.node.iter().filter(|node| !model.is_call(node)) {
+    for node in model
+        .graph
+        .node
+        .iter()
+        .filter(|node| is_chosen(node) && !model.is_call(node))
+    {
         let Some(lowering) = lowering_in(STANDARD, node) else {
             continue;
         };
@@ -158,8 +197,7 @@ fn standard_patch(model: &Model) -> (Patch, LeftAlone) {
             types: &types,
             options: Options::default(),
         };
-        if let Err(why) = opset::require_supported(model).and_then(|()| inline(lowering, &mut site))
-        {
+        if let Err(why) = inline(lowering, &mut site) {
             patch.nodes.truncate(nodes);
             patch.initializers.truncate(initializers);
             left_alone.insert(node.output_at(0).into(), format!("{why:#}"));
@@ -170,6 +208,7 @@ fn standard_patch(model: &Model) -> (Patch, LeftAlone) {
 
 /// Leaves every standard operator as it is.
 pub fn apply_custom(model: &mut Model, options: Options) -> Result<()> {
+    opset::make_supported(model)?;
     let (index, types) = (Index::new(&model.graph), Types::infer(&model.graph));
     let mut patch = Patch::new(model, "");
     if let Some(node) = model.enclosed_nodes().find(|node| can_lower(node)) {
@@ -180,7 +219,6 @@ pub fn apply_custom(model: &mut Model, options: Options) -> Result<()> {
     }
     for node in &model.graph.node {
         if let Some(lowering) = lowering_in(CUSTOM, node) {
-            opset::require_supported(model)?;
             inline(
                 lowering,
                 &mut Site {

@@ -1,13 +1,8 @@
 //! A Col2Im along one axis, which is the overlap-add of an inverse STFT.
-//!
-//! Each frame is cut into pieces of one hop, and the pieces are shifted and added. A convolution
-//! would do the same with many more products, and round them to TF32.
 
 use super::site::Site;
+use crate::passes::overlap::{MOST_PIECES, Overlap};
 use anyhow::{Context, Result, bail, ensure};
-
-/// Each piece costs three nodes. Vocoders have about four.
-const MOST_PIECES: i64 = 256;
 
 pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
     let (node, index) = (site.node, site.index);
@@ -37,7 +32,8 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
         is_sound(frame) && is_sound(hop) && start >= 0,
         "its block, stride or padding is out of range"
     );
-    let pieces = (frame + hop - 1) / hop;
+    let overlap = Overlap { frame, hop };
+    let pieces = overlap.pieces();
     ensure!(
         pieces <= MOST_PIECES,
         "{pieces} blocks overlap, and the lowering takes up to {MOST_PIECES}"
@@ -46,21 +42,7 @@ pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
     let (columns, patch) = (site.computed_input(0)?, &mut *site.patch);
     let rows = patch.transpose(&columns, &[0, 2, 1]);
     let rows = patch.op_ints("Reshape", &rows, &[&[0, 0, -1, frame]]);
-    // Batch, channel, frame, sample.
-    let frames = patch.transpose(&rows, &[0, 2, 1, 3]);
-    let mut sum = String::new();
-    for at in 0..pieces {
-        let end = frame.min((at + 1) * hop);
-        let piece = patch.slice(&frames, 3, at * hop, end);
-        // One hop more than the frames fill, since the image may end after the last of them.
-        let pads = [0, 0, at, 0, 0, 0, pieces - at, (at + 1) * hop - end];
-        let shifted = patch.op_ints("Pad", &piece, &[&pads]);
-        sum = match at {
-            0 => shifted,
-            _ => patch.op("Add", &[&sum, &shifted]),
-        };
-    }
-    let padded = patch.op_ints("Reshape", &sum, &[&[0, 0, -1]]);
+    let padded = overlap.add(patch, &rows);
     let length = patch.slice(node.input_at(1), 0, axis as i64, axis as i64 + 1);
     let (start, last_axis) = (patch.ints(&[start]), patch.ints(&[2]));
     let end = patch.op("Add", &[&start, &length]);

@@ -46,7 +46,7 @@ impl fmt::Display for Precision {
 }
 
 pub fn apply(model: &mut Model, precision: Precision) -> Result<()> {
-    opset::require_supported(model)?;
+    opset::make_supported(model)?;
     let narrow_type = match precision {
         Precision::Fp32 => return widen(model),
         Precision::Fp16 => DataType::F16,

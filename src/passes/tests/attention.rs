@@ -58,7 +58,9 @@ fn dense_float64(inputs: &Tensors, heads: usize) -> Vec<f64> {
     let attend = |position: usize, head: usize| {
         let score = |key: usize| {
             (0..64)
-                .map(|lane| q[at(position, head) + lane] * k[at(key, head) + lane])
+                .map(|profile_choice| {
+                    q[at(position, head) + profile_choice] * k[at(key, head) + profile_choice]
+                })
                 .sum::<f64>()
                 / 8.0
         };
@@ -73,9 +75,9 @@ fn dense_float64(inputs: &Tensors, heads: usize) -> Vec<f64> {
             .collect();
         let total: f64 = weights.iter().sum();
         (0..64)
-            .map(|lane| {
+            .map(|profile_choice| {
                 (0..positions)
-                    .map(|key| weights[key] * v[at(key, head) + lane])
+                    .map(|key| weights[key] * v[at(key, head) + profile_choice])
                     .sum::<f64>()
                     / total
             })

@@ -112,7 +112,7 @@ fn the_suggested_halves_give_the_audio_of_the_whole() {
 fn opaque(after: impl FnOnce(&mut Patch) -> String) -> Model {
     let open = |name| binding(name, DataType::F32, &[1, -1, -1]);
     model(17, vec![open("x")], open("y"), |patch| {
-        let same = patch.op_with("Einsum", &["x"], [Attribute::text("equation", "abc->abc")]);
+        let same = patch.op_with("Einsum", &["x"], [Attribute::text("equation", "abc")]);
         call(patch, &same, "hidden");
         after(patch)
     })
@@ -128,7 +128,7 @@ fn the_layers_after_a_tensor_show_its_channels_or_the_caller_must() {
     let cut = cut_from(&turned, &["hidden"]).unwrap();
     assert_eq!(shapes(&cut.graph.input), ["[1, cut0_axis1, 7]"]);
 
-    let plain = opaque(|patch| patch.op("Hardmax", &["hidden"]));
+    let plain = opaque(|patch| patch.op("Det", &["hidden"]));
     assert_refused(
         cut_from(&plain, &["hidden"]),
         &["shows nothing", "hidden:1x192x-1"],

@@ -205,8 +205,8 @@ fn near_misses_are_refused_by_node_with_both_values() {
     );
 
     let mut old = decoder(USUAL);
-    old.declare_opset(11);
-    refused(old, &["expected opset 13", "found opset 11"]);
+    old.declare_opset(6);
+    refused(old, &["expected opset 7", "found opset 6"]);
 
     for options in [
         Options::default(),

@@ -48,7 +48,7 @@ impl Case {
     /// `tolerance` is relative to the largest value.
     #[track_caller]
     fn assert_agrees(&self, op: &str, tolerance: f32, form: impl std::fmt::Debug) -> Model {
-        assert!(lower::rewrites_standard_operators(&self.model), "{form:?}");
+        assert!(is_rewritten(&self.model), "{form:?}");
         let mut lowered = self.model.clone();
         lower::apply(&mut lowered).unwrap();
         assert_eq!(lowered.graph.nodes_of(op).count(), 0, "{form:?}");
@@ -84,7 +84,7 @@ impl Case {
     fn assert_left_alone(&self, words: &str) {
         let mut lowered = self.model.clone();
         lower::apply(&mut lowered).unwrap();
-        assert!(!lower::rewrites_standard_operators(&self.model));
+        assert!(!is_rewritten(&self.model));
         assert!(lowered.graph == self.model.graph);
         let found = unbuildable::find(&lowered);
         let reasons = Vec::from_iter(found.iter().map(ToString::to_string)).join("\n");
@@ -93,6 +93,10 @@ impl Case {
             "{reasons}"
         );
     }
+}
+
+fn is_rewritten(model: &Model) -> bool {
+    !lower::side_by_side(model).unwrap().1.is_empty()
 }
 
 fn integer(patch: &mut Patch, value: i64) -> String {
@@ -201,7 +205,7 @@ fn an_stft_agrees_in_every_form() {
                 case.reference = Some(by_parts.model);
             }
             if !has_window && case.reference.is_none() {
-                assert!(!lower::rewrites_standard_operators(&case.model));
+                assert!(!is_rewritten(&case.model));
                 case.assert_builds(&case.model);
                 continue;
             }
@@ -256,14 +260,20 @@ fn an_overlap_add_is_exact_in_every_form() {
 }
 
 #[test]
-fn elu_agrees_with_any_slope() {
+fn elu_after_a_recurrent_layer_agrees_with_any_slope() {
     for alpha in [None, Some(0.3), Some(-2.0)] {
-        let case = Case::new(13, &[("x", &[1, -300])], |patch| {
+        let case = Case::new(13, &[("x", &[-300, 1, 1])], |patch| {
+            let [own, earlier] = [(); 2].map(|()| layer_weights(patch, &[1, 1, 1], 1));
+            let hidden = patch.op_with(
+                "RNN",
+                &["x", &own, &earlier],
+                [Attribute::int("hidden_size", 1)],
+            );
             // Far enough out to overflow an exponential.
-            let gain = patch.scalar("gain", 100.0);
-            let wide = patch.op("Mul", &["x", &gain]);
+            let gain = patch.scalar("gain", 1000.0);
+            let wide = patch.op("Mul", &[&hidden, &gain]);
             let slope = Vec::from_iter(alpha.map(|it| Attribute::float("alpha", it)));
-            Vec::from(["x", &wide].map(|it| patch.op_with("Elu", &[it], slope.clone())))
+            Vec::from([&hidden, &wide].map(|it| patch.op_with("Elu", &[it], slope.clone())))
         });
         case.assert_agrees("Elu", 1e-6, alpha);
     }
@@ -417,14 +427,18 @@ fn what_builds_as_it_is_is_not_called_custom_and_keeps_its_kernel() {
     let half = |name| binding(name, DataType::F16, &[1, 2, 16, 64]);
     let source = model(23, vec![half("x")], half("y"), |patch| {
         let bent = patch.op("Elu", &["x"]);
-        patch.op("Attention", &[&bent, &bent, &bent])
+        let layer = patch
+            .floats("layer", DataType::F16, &[64, 64], &[0.01; 4096])
+            .unwrap();
+        let mixed = patch.op("MatMul", &[&bent, &layer]);
+        patch.op("Attention", &[&mixed, &mixed, &mixed])
     });
     assert!(lower::custom_nodes(&source).next().is_none() && unbuildable::find(&source).is_empty());
     let (mut lowered, mut for_cpu) = (source.clone(), source);
     lower::apply(&mut lowered).unwrap();
     cpu_form::apply(&mut for_cpu).unwrap();
     let counts = |model: &Model| ["Elu", "Attention"].map(|op| model.graph.nodes_of(op).count());
-    assert_eq!([counts(&lowered), counts(&for_cpu)], [[0, 1], [1, 1]]);
+    assert_eq!([counts(&lowered), counts(&for_cpu)], [[1, 1], [1, 1]]);
     assert!(plan_bytes(&lowered, &[]).len() > 1000);
 }
 

@@ -1,4 +1,4 @@
-use super::{grafted, noclip};
+use super::{grafted, noclip, tuned};
 use crate::audio::distance::Distance;
 use crate::backend::Sizing;
 use crate::inspect::kernels::Costs;
@@ -8,12 +8,6 @@ use crate::passes::precision::{self, Precision};
 use crate::passes::tuning::{self, Tuning};
 use crate::passes::{dither, taps};
 use crate::testing::*;
-
-fn tuned(model: &Model, tuning: Tuning) -> Model {
-    let mut model = model.clone();
-    tuning::apply(&mut model, tuning, 4096).unwrap();
-    model
-}
 
 /// A stand-in in the precision that its name says, as the pipeline hands it to the tuning.
 fn prepared(name: &str) -> Model {
@@ -62,13 +56,7 @@ fn tensorrt_fuses_every_attention_and_vectorises_what_prepares_it() {
         assert_eq!(costs.fused_attentions, attentions, "{name}");
         let norms = ["norm_q/Tanh", "norm_k/Tanh"].map(|norm| kernels_with(&costs, norm));
         let is_vectorised = |kernels: &Vec<(_, _)>| {
-            // The padding inside this graph leaves TensorRT no vectorised form for the second half.
-            let blocks = if name == "unfolded/same-s/enc_fp8" {
-                1
-            } else {
-                kernels.len()
-            };
-            kernels.len() >= 2 && kernels[..blocks].iter().all(|it| it.1 == Some(true))
+            kernels.len() >= 2 && kernels.iter().all(|it| it.1 == Some(true))
         };
         assert!(norms.iter().all(is_vectorised), "{name}: {norms:?}");
         assert!(scratch as f64 <= most_scratch * 1e6, "{name}: {scratch}");
@@ -100,7 +88,7 @@ fn on_the_stand_ins_fast_is_within_45_db_of_exact() {
         let source = prepared(name);
         let [exact, fast] = [Tuning::Exact, Tuning::Fast].map(|tuning| tuned(&source, tuning));
         assert!(
-            tuning::matters(&source) && !tuning::matters(&fast),
+            tuning::matters(&source, Tuning::Fast) && !tuning::matters(&fast, Tuning::Fast),
             "{name}"
         );
         assert_eq!(tuning::found_in(&fast.graph), Some(Tuning::Fast));
@@ -123,7 +111,7 @@ fn the_rotary_tables_are_unchanged_past_the_longest_profile() {
         let first = "/trunk/blocks/blocks.0/Cos";
         let node = match tuning {
             Tuning::Fast => format!("{first}/apart/ReduceMax"),
-            Tuning::Exact => first.into(),
+            _ => first.into(),
         };
         taps::add(&mut model, &[node]).unwrap();
         let inputs = named([("latent", noise(&[1, 256, 40], 1))]);
@@ -193,13 +181,13 @@ fn what_is_not_a_plain_core_is_left_alone() {
     let mut tapped = attention(|patch, scores| softmax(patch, scores, -1));
     taps::add(&mut tapped, &["*Softmax".into()]).unwrap();
     for source in [
-        then_softmax("Add", |[scores, _]| [scores, "q"]),
+        then_softmax("Sub", |[scores, _]| ["q", scores]),
         then_softmax("Mul", |[scores, _]| [scores, "q"]),
         then_softmax("Div", |[scores, number]| [number, scores]),
         attention(|patch, scores| softmax(patch, scores, 2)),
         tapped,
     ] {
-        assert!(!tuning::matters(&source));
+        assert!(!tuning::matters(&source, Tuning::Fast));
         assert!(tuned(&source, Tuning::Fast).graph == source.graph);
     }
 }

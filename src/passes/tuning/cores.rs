@@ -1,34 +1,33 @@
-//! Unmasked attention in standard operators, as SAME-S has it, rewritten as the float16 chain that
-//! TensorRT makes one kernel of.
+//! Finds attention that is written in standard operators.
 
-use crate::onnx::{Attribute, DataType, Graph, Index, Model, Node, Patch, Types};
-use anyhow::Result;
+use super::masks::Mask;
+use crate::onnx::{DataType, Index, Node, Types};
 
-/// The nodes of a rewritten core are named under this.
-const SCOPE: &str = "/fused_core/";
+/// Scales and masks between the product and its Softmax. Exporters write up to three.
+const MOST_STEPS: usize = 4;
 
-/// `Softmax(q k × scale) v`, where k is transposed already.
-struct Core<'a> {
-    softmax: &'a Node,
-    inputs: [&'a str; 3],
+/// `Softmax(q k × scale, under masks) v`, where k is transposed already.
+pub struct Core<'a> {
+    pub softmax: &'a Node,
+    pub inputs: [&'a str; 3],
     /// None where the graph has scaled q or k itself.
-    scale: Option<f64>,
-    output: &'a str,
-    output_type: DataType,
+    pub scale: Option<f64>,
+    pub masks: Vec<Mask<'a>>,
+    /// Whether a query that sees no key gives zeros.
+    pub is_guarded: bool,
+    pub output: &'a str,
+    pub output_type: DataType,
 }
 
 impl<'a> Core<'a> {
-    fn around(index: &Index<'a>, types: &Types, softmax: &'a Node) -> Option<Self> {
+    pub fn around(index: &Index<'a>, types: &Types, softmax: &'a Node) -> Option<Self> {
         let axis = softmax.int("axis").unwrap_or(-1);
         let is_last = || index.rank(softmax.input_at(0)) == Some(axis as usize + 1);
         (axis == -1 || axis >= 0 && is_last()).then_some(())?;
 
-        let mut first = writer(index, softmax.input_at(0))?;
-        let mut scale = None;
-        if let Some((scores, factor)) = scaling(index, first) {
-            (first, scale) = (writer(index, scores)?, Some(factor));
-        }
-        let (weights, second) = reader(index, softmax.output_at(0))?;
+        let (first, scale, masks) = product_before(index, softmax.input_at(0), MOST_STEPS)?;
+        let guarded = guarded(index, softmax);
+        let (weights, second) = reader(index, guarded.unwrap_or(softmax.output_at(0)))?;
         let inputs = [first.input_at(0), first.input_at(1), second.input_at(1)];
         let is_activation = |name: &str| {
             let is_usual = [DataType::F32, DataType::F16, DataType::BF16].map(Some);
@@ -38,43 +37,81 @@ impl<'a> Core<'a> {
                 && index.constant(name).is_none()
                 && index.written_by(source, "DequantizeLinear").is_none()
         };
-        let is_core = first.is("MatMul") && second.is("MatMul") && second.input_at(0) == weights;
+        let has_rows = |mask: &Mask| index.rank(mask.tensor()) != Some(0);
+        let is_core =
+            second.is("MatMul") && second.input_at(0) == weights && masks.iter().all(has_rows);
         (is_core && inputs.into_iter().all(is_activation)).then_some(Self {
             softmax,
             inputs,
             scale,
+            masks,
+            is_guarded: guarded.is_some(),
             output: second.output_at(0),
             output_type: types.of(second.output_at(0))?,
         })
     }
-
-    fn rewrite(&self, patch: &mut Patch) {
-        patch.set_prefix(&format!("{}{SCOPE}", self.softmax.display_name()));
-        let mut inputs = self.inputs.map(String::from);
-        if let Some(scale) = self.scale {
-            let (wide, scale) = (
-                patch.cast(&inputs[0], DataType::F32),
-                patch.scalar("scale", scale as f32),
-            );
-            inputs[0] = patch.op("Mul", &[&wide, &scale]);
-        }
-        let [q, k, v] = inputs.map(|input| patch.cast(&input, DataType::F16));
-        let scores = patch.op("MatMul", &[&q, &k]);
-        let weights = patch.op_with("Softmax", &[&scores], [Attribute::int("axis", -1)]);
-        let mixed = patch.op("MatMul", &[&weights, &v]);
-        patch.bind_cast(&mixed, self.output_type, self.output);
-    }
 }
 
-/// The node that computes a tensor, if nothing else reads its result in any type.
-fn writer<'a>(index: &Index<'a>, mut tensor: &'a str) -> Option<&'a Node> {
-    loop {
-        let node = index.only_consumer(tensor).and(index.producer(tensor))?;
+/// The product of q and k that `scores` come from, with the scale and the masks on the way.
+fn product_before<'a>(
+    index: &Index<'a>,
+    mut scores: &'a str,
+    steps_left: usize,
+) -> Option<(&'a Node, Option<f64>, Vec<Mask<'a>>)> {
+    let node = loop {
+        let node = index.producer(scores)?;
+        // Scores that have another use would be stored all the same.
+        let uses = index.consumers(scores).iter();
+        let is_own_use = |reader: &&&Node| !reader.is("Shape") && !is_blind_test(index, reader);
+        (uses.filter(is_own_use).count() == 1 && !index.is_output(scores)).then_some(())?;
         if !node.is_retyping() {
-            return Some(node);
+            break node;
         }
-        tensor = node.input_at(0);
+        scores = node.input_at(0);
+    };
+    if node.is("MatMul") {
+        return Some((node, None, Vec::new()));
     }
+    let earlier = |scores| product_before(index, scores, steps_left.checked_sub(1)?);
+    if let Some((scores, factor)) = scaling(index, node) {
+        let (product, scale, masks) = earlier(scores).filter(|found| found.2.is_empty())?;
+        return Some((product, Some(scale.unwrap_or(1.0) * factor), masks));
+    }
+    let mut readings = Mask::applied_by(index, node).into_iter();
+    readings.find_map(|(scores, mask)| {
+        let (product, scale, masks) = earlier(scores)?;
+        Some((product, scale, [masks, vec![mask]].concat()))
+    })
+}
+
+/// Whether it only serves to find the queries whose best score is minus infinity.
+fn is_blind_test(index: &Index, node: &Node) -> bool {
+    let axes = node.ints("axes").map(<[i64]>::to_vec);
+    let is_hidden =
+        |test: &Node| test.is("Equal") && index.scalar(test.input_at(1)) == Some(f64::NEG_INFINITY);
+    node.is("ReduceMax")
+        && node.int("keepdims") != Some(0)
+        && axes.or_else(|| index.integers(node.input_at(1))) == Some(vec![-1])
+        && index
+            .only_consumer(node.output_at(0))
+            .is_some_and(is_hidden)
+}
+
+/// The weights after a Where that makes them zero for a query that sees no key.
+fn guarded<'a>(index: &Index<'a>, softmax: &'a Node) -> Option<&'a str> {
+    let weights = softmax.output_at(0);
+    let readers = index.consumers(weights);
+    let guard = readers.iter().find(|reader| reader.is("Where"))?;
+    let test = index.producer(guard.input_at(0))?;
+    let finds_blind = match index.producer(test.input_at(0))? {
+        tested if test.is("IsNaN") => std::ptr::eq(tested, softmax) && readers.len() == 2,
+        best => {
+            let tests_scores = best.input_at(0) == softmax.input_at(0);
+            is_blind_test(index, best) && tests_scores && readers.len() == 1
+        }
+    };
+    let zeroes = index.scalar(guard.input_at(1)) == Some(0.0) && guard.input_at(2) == weights;
+    (finds_blind && zeroes && !index.is_output(weights)).then(|| guard.output_at(0))
 }
 
 /// The one node that uses a tensor, and the name that it reads it by.
@@ -101,37 +138,4 @@ fn scaling<'a>(index: &Index<'a>, node: &'a Node) -> Option<(&'a str, f64)> {
         ("Mul", Some(factor), None) => Some((node.input_at(1), factor)),
         _ => None,
     }
-}
-
-/// The cores that are not in the fused form yet.
-fn find(graph: &Graph) -> Vec<Core<'_>> {
-    let (index, types) = (Index::new(graph), Types::infer(graph));
-    graph
-        .nodes_of("Softmax")
-        .filter(|softmax| !is_fused(softmax, &types) && !softmax.is_in_limiter())
-        .filter_map(|softmax| Core::around(&index, &types, softmax))
-        .collect()
-}
-
-fn is_fused(node: &Node, types: &Types) -> bool {
-    node.name().contains(SCOPE) && types.of(node.output_at(0)) == Some(DataType::F16)
-}
-
-pub fn any_to_rewrite(graph: &Graph) -> bool {
-    !find(graph).is_empty()
-}
-
-pub fn any_rewritten(graph: &Graph) -> bool {
-    let types = Types::infer(graph);
-    graph
-        .nodes_of("Softmax")
-        .any(|softmax| is_fused(softmax, &types))
-}
-
-pub fn rewrite(model: &mut Model) -> Result<()> {
-    let mut patch = Patch::new(model, "");
-    for core in find(&model.graph) {
-        core.rewrite(&mut patch);
-    }
-    patch.apply(model).map(drop)
 }

@@ -7,10 +7,11 @@ pcm = engine_build.Decoder("built").decode(latent)
 from ._codec import Decoder, Encoder, Stream
 from ._commands import build, export, graft, verify
 from ._limiter import Limiter, limit
-from ._native import Error, Report, __version__
+from ._native import DeviceLost, Error, Report, __version__
 
 __all__ = [
     "Decoder",
+    "DeviceLost",
     "Encoder",
     "Error",
     "Limiter",

@@ -62,6 +62,10 @@ class Decoder(_Opened):
         """The frames that a stream holds back."""
         return self._native.latency()
 
+    def warm_up(self, *lengths: int) -> None:
+        """Compile and capture the windows of every long signal, and the calls for these lengths in latents."""
+        self._native.warm_up(list(lengths))
+
     def set_ceiling(self, ceiling: float | str) -> None:
         """Set the ceiling of the calls that follow, for a decoder that was built with `ceiling_input`."""
         self._native.set_ceiling(str(ceiling))
@@ -89,9 +93,7 @@ class Decoder(_Opened):
         latents = list(latents)
         if len(latents) < 2 or not self._native.shares_calls():
             return [_outcome(self.decode, latent) for latent in latents]
-        streams = [self.stream() for _ in latents]
-        pieces = self.push_each(zip(streams, latents, strict=True))
-        return [_outcome(stream._ending, piece) for stream, piece in zip(streams, pieces, strict=True)]
+        return _apart(latents, lambda due: self._native.decode_each(list(due.values())))
 
     def decode_file(self, latents: Path, wav: Path) -> list[pathlib.Path]:
         """Decode a file in constant memory, as the command `decode` does, and return the WAVs."""
@@ -109,17 +111,22 @@ class Decoder(_Opened):
         chunks = list(chunks)
         if any(stream._decoder is not self for stream, _ in chunks):
             raise ValueError("a stream is another decoder's")
-        outcomes = [_outcome(all_on_host, chunk) for _, chunk in chunks]
-        due = [at for at, arrays in enumerate(outcomes) if not isinstance(arrays, Exception)]
-        for at, piece in zip(
-            due, self._native.push([(chunks[at][0]._native, outcomes[at]) for at in due]), strict=True
-        ):
-            stream, chunk = chunks[at]
-            if not isinstance(piece, Exception):
-                stream._device = device_of(chunk)
-                piece = sent_to(stream._device, piece)
-            outcomes[at] = piece
-        return outcomes
+        streams = [stream for stream, _ in chunks]
+        if len(set(streams)) < len(streams):
+            raise ValueError("a stream can take only one chunk in a call")
+
+        def push(due: dict[int, dict[str, Array]]) -> list[np.ndarray | Exception]:
+            for at in due:
+                streams[at]._device = device_of(chunks[at][1])
+            return self._native.push([(streams[at]._native, arrays) for at, arrays in due.items()])
+
+        try:
+            return _apart([chunk for _, chunk in chunks], push)
+        except BaseException:
+            # An interruption may come after the chunks are taken, and their audio is then gone.
+            for stream in streams:
+                stream._native.fail()
+            raise
 
 
 class Stream:
@@ -135,10 +142,13 @@ class Stream:
 
     def flush(self) -> Array:
         """End the signal, and return the rest of it. The next `push` starts a new one."""
-        return sent_to(self._device, self._decoder._native.flush(self._native))
-
-    def _ending(self, piece: Array | Exception) -> Array:
-        return (np.concatenate if self._device is None else torch().cat)([_raised(piece), self.flush()])
+        try:
+            return sent_to(self._device, self._decoder._native.flush(self._native))
+        except (ValueError, _native.Error):
+            raise
+        except BaseException:
+            self._native.fail()
+            raise
 
 
 class Encoder(_Opened):
@@ -147,6 +157,10 @@ class Encoder(_Opened):
     def __init__(self, path: Path, **options: Option) -> None:
         self._native = _native.Encoder(os.fspath(path), keywords(options))
         super().__init__(path, options, self._native.facts)
+
+    def warm_up(self, *frames: int) -> None:
+        """Compile and capture the windows of every long signal, and the calls for audio of these lengths."""
+        self._native.warm_up(list(frames))
 
     def encode(self, audio: Array) -> Array:
         """Turn `[frames, channels]` at `sample_rate`, or a batch of those, into `[batch, channels, length]`.
@@ -169,9 +183,22 @@ class Encoder(_Opened):
         self._native.encode_file(os.fspath(audio), os.fspath(npy), gain_db, downmix)
 
 
+def _apart(
+    latents: list[Latent], work: Callable[[dict[int, dict[str, Array]]], list[np.ndarray | Exception]]
+) -> list[Array | Exception]:
+    """`work` gets those that can be brought to the host, by their places, and gives an outcome for each."""
+    outcomes = [_outcome(all_on_host, latent) for latent in latents]
+    due = {at: arrays for at, arrays in enumerate(outcomes) if not isinstance(arrays, Exception)}
+    for at, audio in zip(due, work(due), strict=True):
+        outcomes[at] = audio if isinstance(audio, Exception) else sent_to(device_of(latents[at]), audio)
+    return outcomes
+
+
 def _outcome(work: Any, argument: Any) -> Any:
     try:
         return work(argument)
+    except _native.DeviceLost:
+        raise
     except (ValueError, TypeError, _native.Error) as error:
         return error
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 
 from . import _native
 from ._native import Report
@@ -16,6 +16,8 @@ def keywords(options: Mapping[str, Option]) -> list[tuple[str, bool | list[str]]
     def word(name: str, value: object) -> str:
         if isinstance(value, (str, os.PathLike)):
             return os.fspath(value)
+        if isinstance(value, Integral):
+            return str(int(value))
         if isinstance(value, Real):
             return str(int(float(value)) if float(value).is_integer() else value)
         raise TypeError(f"{name}: expected a number, a string or a path, found {type(value).__name__}")
@@ -37,19 +39,19 @@ def build(
     """
     if model is variant is recipe is None:
         raise TypeError("build() needs a model, a variant or a recipe")
-    return _native.call(None, [], keywords({"model": model, "variant": variant, "recipe": recipe, **options}))
+    return _native.build(keywords({"model": model, "variant": variant, "recipe": recipe, **options}))
 
 
 def verify(folder: Path | None = None, **options: Option) -> Report:
     """Check an output folder, or the pair `limited` and `noclip`."""
-    return _native.call("verify", [] if folder is None else [os.fspath(folder)], keywords(options))
+    return _native.verify(None if folder is None else os.fspath(folder), keywords(options))
 
 
 def graft(model: Path, out: Path, **options: Option) -> list[str]:
     """Put the limiter in a graph, and return what was done, a line each."""
-    return _native.call("graft", [os.fspath(model), os.fspath(out)], keywords(options))
+    return _native.graft(os.fspath(model), os.fspath(out), keywords(options))
 
 
 def export(folder: Path, *, triton: Path, **options: Option) -> list[str]:
     """Put a folder's decoder in a Triton model repository, and return what was done, a line each."""
-    return _native.call("export", [os.fspath(folder)], keywords({"triton": triton, **options}))
+    return _native.export(os.fspath(folder), os.fspath(triton), keywords(options))

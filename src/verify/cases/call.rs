@@ -2,7 +2,7 @@
 
 use crate::artifacts::MOST_LATENTS;
 use crate::backend::{Tensor, Tensors};
-use crate::codec::{Decoder, Lane, Latent, Sequence, Tracks, Window};
+use crate::codec::{Latent, Scheduler, Sequence, Tracks, Window};
 use anyhow::{Context, Result};
 use std::ops::Range;
 use std::rc::Rc;
@@ -14,14 +14,32 @@ pub enum Input {
     Tensors(Rc<Tensors>),
 }
 
+/// Why a case is run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// From a file of the user's, which must not go unchecked.
+    Given,
+    BuiltIn,
+    /// Made up because no other case goes through the decoders.
+    Fallback,
+    /// Another call's inputs with other values or sizes.
+    Variation,
+    /// Another call's inputs in the shapes of a profile's bound.
+    ProfileBound,
+}
+
 pub struct Case {
+    /// For the report and for `--case`.
     pub name: String,
     pub input: Input,
-    /// From a file of the user's, which must not go unchecked.
-    pub is_given: bool,
+    pub origin: Origin,
 }
 
 impl Case {
+    pub fn is_given(&self) -> bool {
+        self.origin == Origin::Given
+    }
+
     pub fn latent(&self) -> Option<&dyn Sequence> {
         match &self.input {
             Input::Latent(latent) => Some(&**latent),
@@ -30,44 +48,54 @@ impl Case {
     }
 
     /// As a latent of the decoder's, as far as the longest call goes.
-    pub fn whole(&self, decoder: &Decoder) -> Option<Latent> {
+    pub fn whole(&self, decoder: &Scheduler) -> Option<Latent> {
         match &self.input {
             Input::Latent(latent) => {
-                Latent::copy_of(&**latent, 0..latent.length().min(MOST_LATENTS)).ok()
+                let most = decoder
+                    .geometry(None)
+                    .ok()?
+                    .lengths
+                    .most()
+                    .max(MOST_LATENTS);
+                Latent::copy_of(&**latent, 0..latent.length().min(most)).ok()
             }
             Input::Tensors(tensors) => decoder.tracks().ok()?.latent(Tensors::clone(tensors)).ok(),
         }
     }
 
     /// For values that are not a latent.
-    pub fn only_call(self: &Rc<Self>, lane: Lane) -> Call {
+    fn only_call(self: &Rc<Self>, profile: Option<usize>) -> Call {
         Call {
             case: self.clone(),
             window: Window::whole(0..1),
-            lane,
+            profile,
             tracks: None,
         }
     }
 
-    /// Its calls in a lane, or why that lane does not take it.
-    pub fn calls(self: &Rc<Self>, decoder: &Decoder, lane: Lane) -> Result<Vec<Call>> {
+    /// Its calls in a profile, or why that profile does not take it.
+    pub fn calls(
+        self: &Rc<Self>,
+        decoder: &Scheduler,
+        profile: Option<usize>,
+    ) -> Result<Vec<Call>> {
         match &self.input {
             Input::Latent(latent) => {
-                let (_, windows) = decoder.schedule([latent.width(), latent.length()], lane)?;
+                let windows = decoder.windows(latent.length(), profile)?;
                 let tracks = Some(decoder.tracks()?.clone());
                 let call = |window| Call {
                     window,
                     tracks: tracks.clone(),
-                    ..self.only_call(lane)
+                    ..self.only_call(profile)
                 };
-                Ok(windows.map(call).collect())
+                Ok(windows.into_iter().map(call).collect())
             }
             Input::Tensors(tensors) => {
                 let inputs = decoder.session.fit(Tensors::clone(tensors))?;
                 decoder
                     .session
-                    .check_admits(&inputs, lane)
-                    .map(|()| vec![self.only_call(lane)])
+                    .check_admits(&inputs, profile)
+                    .map(|()| vec![self.only_call(profile)])
             }
         }
     }
@@ -77,12 +105,24 @@ impl Case {
 pub struct Call {
     pub case: Rc<Case>,
     pub window: Window,
-    pub lane: Lane,
+    /// An engine's profile. None for a graph, whose profiles all compute alike.
+    pub profile: Option<usize>,
     /// How a latent becomes the decoder's inputs.
     tracks: Option<Arc<Tracks>>,
 }
 
 impl Call {
+    /// The only call of a case that is derived from another.
+    pub fn derived(name: &str, origin: Origin, inputs: Tensors, profile: Option<usize>) -> Self {
+        let (name, input) = (format!("derived/{name}"), Input::Tensors(Rc::new(inputs)));
+        Rc::new(Case {
+            name,
+            input,
+            origin,
+        })
+        .only_call(profile)
+    }
+
     /// The same on other latents of its case.
     pub fn on(&self, span: Range<usize>) -> Self {
         Self {
@@ -111,7 +151,7 @@ impl Call {
     pub fn is_same(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.case, &other.case)
             && self.window.span == other.window.span
-            && self.lane == other.lane
+            && self.profile == other.profile
     }
 }
 

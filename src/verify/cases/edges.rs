@@ -2,17 +2,19 @@
 //! that end inside a block, overshoots near both ends, and levels around every threshold.
 
 use super::bursts;
+use super::signals::working_level;
 use crate::audio::{SampleFormat, gaussian};
-use crate::limiter::{BLOCK, LimiterParams};
-use crate::verify::checks::expectation::working_level;
+use crate::limiter::{BLOCK, Ceiling, LimiterParams};
+use anyhow::Result;
 
-pub const CASES: [&str; 5] = [
-    "ragged-lengths",
-    "near-the-ends",
-    "levels",
-    "held-levels",
-    "between-samples",
-];
+#[derive(Clone, Copy)]
+pub enum Edge {
+    RaggedLengths,
+    NearTheEnds,
+    Levels,
+    HeldLevels,
+    BetweenSamples,
+}
 
 /// With the length in latents after it.
 pub const LONGEST: &str = "longest-call";
@@ -41,28 +43,57 @@ pub fn tile(params: &LimiterParams, channels: usize) -> Vec<f32> {
     tile
 }
 
-/// A case's calls, each interleaved.
-pub fn calls(
-    case: &str,
-    params: &LimiterParams,
-    format: SampleFormat,
-    channels: usize,
-) -> Vec<Vec<f32>> {
-    let maker = Maker {
-        ceiling: working_level(params),
-        channels,
-        margin: params.margin(),
-        full_scale: format.full_scale(),
-    };
-    match case {
-        "ragged-lengths" => maker.ragged_lengths(),
-        "near-the-ends" => maker.near_the_ends(),
-        "levels" => maker.levels(params.ceiling.is_off()),
-        "held-levels" => maker.held_levels(),
-        _ if params.ceiling.is_true_peak() => {
-            [maker.between_samples(), maker.bursts(params)].concat()
+/// What a limiter that takes its ceiling at run time is tried at, beside its own.
+pub fn other_ceilings(own: Ceiling) -> Result<Vec<Ceiling>> {
+    let (bypass, off) = (Ceiling::BYPASS_ABOVE, Ceiling::OFF.linear());
+    let levels = [0.5, 0.01, 1.0, 4.0, bypass, bypass.next_up(), off].into_iter();
+    levels
+        .map(|linear| Ceiling::new(linear, own.is_true_peak()))
+        .collect()
+}
+
+impl Edge {
+    pub const ALL: [Self; 5] = [
+        Self::RaggedLengths,
+        Self::NearTheEnds,
+        Self::Levels,
+        Self::HeldLevels,
+        Self::BetweenSamples,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RaggedLengths => "ragged-lengths",
+            Self::NearTheEnds => "near-the-ends",
+            Self::Levels => "levels",
+            Self::HeldLevels => "held-levels",
+            Self::BetweenSamples => "between-samples",
         }
-        _ => Vec::new(),
+    }
+
+    /// Each is interleaved.
+    pub fn calls(
+        self,
+        params: &LimiterParams,
+        format: SampleFormat,
+        channels: usize,
+    ) -> Vec<Vec<f32>> {
+        let maker = Maker {
+            ceiling: working_level(params),
+            channels,
+            margin: params.margin(),
+            full_scale: format.full_scale(),
+        };
+        match self {
+            Self::RaggedLengths => maker.ragged_lengths(),
+            Self::NearTheEnds => maker.near_the_ends(),
+            Self::Levels => maker.levels(params.ceiling.is_off()),
+            Self::HeldLevels => maker.held_levels(),
+            Self::BetweenSamples if params.ceiling.is_true_peak() => {
+                [maker.between_samples(), maker.bursts(params)].concat()
+            }
+            Self::BetweenSamples => Vec::new(),
+        }
     }
 }
 

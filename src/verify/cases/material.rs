@@ -1,15 +1,16 @@
 //! The signals of a verification, read and checked before anything slow starts.
 
-use super::suite::{self, Case, Level, Route};
-use super::{edges, signals};
+use super::call::{self, Input, Origin};
+use super::edges::{self, Edge};
+use super::signals;
+use super::suite::{self, Case, Kind, Level, Route};
 use crate::artifacts::{Codec, CodecSpec};
 use crate::audio::{self, Conversion, Format, Reader};
 use crate::backend::{Tensors, arrays};
-use crate::codec::{Chunking, Sequence, Tracks, latent_file};
+use crate::codec::{Chunking, Sequence, Session, Tracks, latent_file};
 use crate::files::{self, Spool};
 use crate::limiter::LimiterParams;
 use crate::remedy::Remedy;
-use crate::verify::routes::raw::Recorded;
 use anyhow::{Result, ensure};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -63,6 +64,7 @@ pub struct Signal {
     pub source: Source,
 }
 
+#[derive(Clone)]
 pub struct Material {
     pub selection: Selection,
     pub signals: Vec<Signal>,
@@ -72,6 +74,39 @@ pub struct Material {
 impl Signal {
     pub fn is_given(&self) -> bool {
         !matches!(self.source, Source::Generated { .. })
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let are_alike = |a: &dyn Sequence, b: &dyn Sequence| {
+            let is_alike = |at| {
+                a.stretch(at..a.length().min(at + 4096)).ok()
+                    == b.stretch(at..b.length().min(at + 4096)).ok()
+            };
+            a.length() == b.length()
+                && a.held() == b.held()
+                && (0..a.length()).step_by(4096).all(is_alike)
+        };
+        match (&self.source, &other.source) {
+            (Source::Generated { case, .. }, Source::Generated { case: others, .. }) => {
+                self.name == other.name && case == others
+            }
+            (Source::Audio(a), Source::Audio(b)) => are_alike(&**a, &**b),
+            (Source::Latent(a), Source::Latent(b)) => are_alike(&**a, &**b),
+            (Source::Inputs(a), Source::Inputs(b)) => a == b,
+            _ => false,
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        if self.is_given() {
+            Origin::Given
+        } else {
+            Origin::BuiltIn
+        }
+    }
+
+    pub fn is_audio(&self) -> bool {
+        matches!(self.source, Source::Generated { .. } | Source::Audio(_))
     }
 
     /// The signal as audio, unless it is a decoder's input.
@@ -109,8 +144,7 @@ impl Material {
             let source = material.read_audio(path, format, 0.0)?;
             material.add_file(path, source);
         }
-        let promised = Tracks::promised(&spec.recipe.decoder.contract, codec);
-        let tracks = promised.unwrap_or(Tracks::any(codec.codebook_size));
+        let tracks = Tracks::of(spec);
         for path in &selection.latents {
             for latent in latent_file::open(path, &tracks)? {
                 material.add_file(path, Source::Latent(Rc::new(latent)));
@@ -147,19 +181,8 @@ impl Material {
 
     /// Refuses what could not be run on a codec, so that it is known before anything is built.
     pub fn check_usable(&self, has_encoder: bool) -> Result<()> {
-        let random = Self::random_latents(true).map(|(name, _)| name);
-        let random = random.chain(edges::CASES.map(String::from));
-        let names: Vec<String> = self
-            .signals
-            .iter()
-            .map(|signal| signal.name.clone())
-            .chain(random)
-            .collect();
         for wanted in &self.selection.only {
-            ensure!(
-                names.iter().any(|name| is_named(name, wanted)) || is_named(wanted, edges::LONGEST),
-                "{wanted:?} matches no case"
-            );
+            ensure!(self.has_case(wanted), "{wanted:?} matches no case");
         }
         for Signal {
             name,
@@ -176,6 +199,41 @@ impl Material {
         Ok(())
     }
 
+    /// Adds the signals of `other` that it lacks.
+    pub fn extend(&mut self, other: Self) {
+        let is_new = |new: &Signal| !self.signals.iter().any(|own| own.is_same_as(new));
+        let new = Vec::from_iter(other.signals.into_iter().filter(is_new));
+        self.signals.extend(new);
+        self.make_names_unique();
+        let (own, other) = (&mut self.selection, other.selection);
+        own.level = if other.level > own.level {
+            other.level
+        } else {
+            own.level
+        };
+        own.suite_files.extend(other.suite_files);
+        own.wavs.extend(other.wavs);
+        own.latents.extend(other.latents);
+        own.inputs.extend(other.inputs);
+    }
+
+    /// Whether `--case` can choose anything by this name. It cannot choose a derived case.
+    pub fn has_case(&self, wanted: &str) -> bool {
+        let signals = self.signals.iter().map(|signal| signal.name.clone());
+        let random = random_latents(Level::Nightly).map(|(name, _)| name);
+        let mut names = signals
+            .chain(random)
+            .chain(Edge::ALL.map(|edge| edge.name().into()));
+        names.any(|name| is_named(&name, wanted)) || is_named(wanted, edges::LONGEST)
+    }
+
+    /// Whether a case is one of the user's files.
+    pub fn is_given(&self, case: &str) -> bool {
+        self.signals
+            .iter()
+            .any(|it| it.is_given() && is_named(&it.name, case))
+    }
+
     /// Whether the user gave audio, latents or inputs for the codec route.
     pub fn has_given(&self) -> bool {
         let given = &self.selection;
@@ -186,23 +244,63 @@ impl Material {
         self.selection.level == Level::Nightly
     }
 
+    pub fn is_one_call(&self) -> bool {
+        self.selection.chunking == Chunking::OneCall
+    }
+
     pub fn has_all_cases(&self) -> bool {
         self.selection.only.is_empty()
     }
 
     /// Error figures are about the user's own material, where there is any.
-    pub fn counts_in_figures(&self, recorded: &Recorded) -> bool {
-        let has_own = self.has_given() && self.on(Route::Codec).any(Signal::is_given);
-        recorded.is_heard && (recorded.call.case.is_given || !has_own)
+    pub fn counts_in_figures(&self, case: &call::Case) -> bool {
+        case.is_given() || !(self.has_given() && self.on(Route::Codec).any(Signal::is_given))
     }
 
-    /// The names and lengths of the latents that stand in for an encoder's.
-    pub fn random_latents(is_thorough: bool) -> impl Iterator<Item = (String, usize)> {
-        let nightly = NIGHTLY_LENGTHS.into_iter().filter(move |_| is_thorough);
-        QUICK_LENGTHS
+    /// The user's latents and inputs, which need no encoder.
+    pub fn decoder_inputs(&self) -> impl Iterator<Item = call::Case> {
+        self.on(Route::Codec).filter_map(|signal| {
+            let input = match &signal.source {
+                Source::Latent(latent) => Input::Latent(latent.clone()),
+                Source::Inputs(tensors) => Input::Tensors(tensors.clone()),
+                Source::Generated { .. } | Source::Audio(_) => return None,
+            };
+            Some(call::Case {
+                name: signal.name.clone(),
+                input,
+                origin: Origin::Given,
+            })
+        })
+    }
+
+    /// The names and lengths of the chosen latents that stand in for an encoder's.
+    pub fn random_latents(&self) -> impl Iterator<Item = (String, usize)> {
+        random_latents(self.selection.level).filter(|(name, _)| self.selects(name))
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = Edge> {
+        Edge::ALL
             .into_iter()
-            .chain(nightly)
-            .map(|length| (format!("random-latent/{length}"), length))
+            .filter(|edge| self.selects(edge.name()))
+    }
+
+    /// The first sweep, whether or not it was chosen.
+    pub fn sweep(&self) -> Option<&Signal> {
+        self.signals.iter().find(|signal| matches!(&signal.source, Source::Generated { case, .. } if case.signal == Kind::Sweep))
+    }
+
+    /// A model's profiles, or the one that `--profile` names.
+    pub fn profiles_of(&self, session: &Session) -> Result<Vec<Option<usize>>> {
+        let all = session.profile_choices();
+        let Some(only) = self.selection.profile.filter(|_| all != [None]) else {
+            return Ok(all);
+        };
+        ensure!(
+            only < all.len(),
+            "there is no profile {only}: the engine has {}",
+            all.len()
+        );
+        Ok(vec![Some(only)])
     }
 
     /// Whether `--case` lets a signal run.
@@ -251,6 +349,14 @@ impl Material {
         );
         Ok(Source::Audio(Rc::new(spool)))
     }
+}
+
+fn random_latents(level: Level) -> impl Iterator<Item = (String, usize)> {
+    let nightly = NIGHTLY_LENGTHS
+        .into_iter()
+        .filter(move |_| level == Level::Nightly);
+    let lengths = QUICK_LENGTHS.into_iter().chain(nightly);
+    lengths.map(|length| (format!("random-latent/{length}"), length))
 }
 
 /// A name without a length stands for every length.

@@ -5,5 +5,7 @@ pub mod call;
 pub mod edges;
 pub mod material;
 pub mod signals;
+pub mod stimuli;
 pub mod suite;
+pub mod tones;
 pub mod variations;

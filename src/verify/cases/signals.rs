@@ -1,12 +1,11 @@
 //! Generates a suite's signals, the same on every run.
 
 use super::suite::{Case, Kind, Landmark, Position};
-use crate::artifacts::{Codec, Kind as Half, MOST_LATENTS, Margins};
+use crate::artifacts::{Codec, MOST_LATENTS};
 use crate::audio::from_decibels;
 use crate::audio::quantise::FULL_SCALE;
-use crate::codec::Windows;
+use crate::codec::{Geometry, Lengths, Planner};
 use crate::limiter::LimiterParams;
-use crate::verify::checks::expectation::working_level;
 use anyhow::{Result, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -19,6 +18,14 @@ const FLOOR_HZ: f64 = 440.0;
 const NOISE_CREST: f64 = 4.0;
 /// On each side of a crest.
 const CREST_FRAMES: usize = 24;
+
+/// The ceiling, or full scale where there is none.
+pub fn working_level(params: &LimiterParams) -> f32 {
+    match params.ceiling.is_off() {
+        true => 1.0,
+        false => params.ceiling.linear(),
+    }
+}
 
 /// Interleaved audio of the given length.
 pub fn generate(
@@ -124,19 +131,14 @@ fn burst_frames(
             Position::Frame(frame) => frames.push(*frame),
             Position::Named(Landmark::Last) => frames.push(last),
             Position::Named(Landmark::Seams) => {
-                let reach = codec.context(Half::Dec).and_then(|context| context.reach());
-                let needed =
-                    reach.map_or(Margins::NONE, |reach| reach.margins(Some((params, step))));
-                let margins = codec
-                    .decoder_overlap
-                    .map_or(needed, |it| needed.with_overlap(it));
-                let windows = Windows::plan(
-                    latents,
-                    1,
-                    margins.widest(codec.window, usize::MAX),
-                    margins,
-                );
-                let edges = windows
+                let lengths = Lengths::between(1, MOST_LATENTS, 1);
+                let geometry =
+                    Geometry::stated(codec, params, crate::artifacts::Kind::Dec, lengths);
+                let planner = Planner::new(geometry, codec.window, codec.decoder_overlap);
+                let edges = planner
+                    .windows(latents)
+                    .into_iter()
+                    .flatten()
                     .flat_map(|window| [window.span.start, window.keep.end, window.span.end]);
                 // One crest lies across a seam by itself.
                 let before = usize::from(case.signal == Kind::Burst);

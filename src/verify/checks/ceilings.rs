@@ -1,51 +1,35 @@
 //! A limiter that takes its ceiling at run time must be right at more than one.
 
+use super::differences::Differences;
 use super::exactness::Tally;
-use crate::codec::Lane;
-use crate::limiter::Ceiling;
+use super::expectation::Expectation;
 use crate::report::{Check, Test};
 use crate::verify::cases::suite::Route;
-use crate::verify::diagnosis;
-use crate::verify::job::Job;
+use crate::verify::evidence::store::AtCeiling;
 use anyhow::Result;
 
-/// `run` feeds a tally whose expectation has one of the other ceilings.
 pub fn check(
-    job: &Job,
+    mut expectation: Expectation,
     route: Route,
-    lane: Lane,
-    mut run: impl FnMut(Ceiling, &mut Tally) -> Result<()>,
+    profile: Option<usize>,
+    found: &[AtCeiling],
 ) -> Result<Check> {
-    let bypass = Ceiling::BYPASS_ABOVE;
     let mut failures = Vec::new();
-    for linear in [
-        0.5,
-        0.01,
-        1.0,
-        4.0,
-        bypass,
-        bypass.next_up(),
-        Ceiling::OFF.linear(),
-    ] {
-        let mut expectation = job.expectation;
-        let ceiling = Ceiling::new(linear, expectation.params.ceiling.is_true_peak())?;
-        expectation.params.ceiling = ceiling;
-        let mut tally = Tally::new(route, lane, expectation);
-        run(ceiling, &mut tally)?;
+    for AtCeiling { ceiling, calls } in found {
+        expectation.params.ceiling = *ceiling;
+        let tally = Tally::new(route, profile, expectation).with_calls(calls)?;
         if tally.cases.is_empty() || !tally.is_right() {
-            failures.push((linear, tally));
+            failures.push((ceiling.linear(), tally));
         }
     }
     let mut check = Test::CeilingInput
-        .of(route.part(), lane)
+        .of(route.part(), profile)
         .count(failures.len());
     if let Some((linear, tally)) = failures.first() {
         check.detail = Some(format!(
             "with limiter_ceiling = {linear}, the PCM is not the limiter's at that ceiling"
         ));
-        check.mismatch = tally
-            .worst_differences()
-            .and_then(|differences| diagnosis::mismatch(job, &check.id, differences));
+        check.mismatch = tally.worst_differences().and_then(Differences::mismatch);
     }
     Ok(check)
 }

@@ -1,7 +1,9 @@
 //! The samples that are further from an expectation than it allows.
 
 use super::expectation::Expectation;
-use crate::report::{Excerpt, Sample};
+use crate::report::{Excerpt, Mismatch, Sample};
+use crate::verify::evidence::store::Emitted;
+use anyhow::Result;
 use std::collections::HashMap;
 
 const EXCERPT_SECONDS: f64 = 0.25;
@@ -18,24 +20,27 @@ pub struct Observed<'a> {
     pub pcm: &'a [f32],
 }
 
-impl<'a> Observed<'a> {
-    /// From the start of its case.
-    pub fn new(case: &'a str, channels: usize, raw: &'a [f32], pcm: &'a [f32]) -> Self {
-        Self {
-            case,
-            first_frame: 0,
-            channels,
-            raw,
-            pcm,
-        }
-    }
-
-    /// Each signal by itself, where this holds a batch of signals with that many frames.
-    pub fn signals(self, frames: usize) -> impl Iterator<Item = Self> {
-        let [raw, pcm] = [self.raw, self.pcm].map(|all| all.chunks(frames * self.channels));
-        raw.zip(pcm)
-            .map(move |(raw, pcm)| Self { raw, pcm, ..self })
-    }
+/// Hands over each signal of a call, with its place in the batch.
+pub fn each_signal(
+    call: &Emitted,
+    mut each: impl FnMut(usize, &Observed) -> Result<()>,
+) -> Result<()> {
+    let (raw, pcm) = (call.raw.read()?, call.pcm.read()?);
+    let [raw, pcm] = [&raw, &pcm].map(|all| all.chunks((call.frames * call.channels).max(1)));
+    raw.zip(pcm)
+        .enumerate()
+        .try_for_each(|(entry, (raw, pcm))| {
+            each(
+                entry,
+                &Observed {
+                    case: &call.case,
+                    first_frame: call.first_frame,
+                    channels: call.channels,
+                    raw,
+                    pcm,
+                },
+            )
+        })
 }
 
 #[derive(Default)]
@@ -51,6 +56,20 @@ pub struct Differences {
 }
 
 impl Differences {
+    /// Without its command and its files, which a run adds at its end.
+    pub fn mismatch(&self) -> Option<Mismatch> {
+        let (worst, excerpt) = self.worst.clone()?;
+        Some(Mismatch {
+            count: self.count,
+            first: self.first.clone()?,
+            worst,
+            tolerance_that_would_pass_lsb: self.largest.ceil() as u32,
+            repeat: String::new(),
+            excerpts: Vec::new(),
+            excerpt: Some(excerpt),
+        })
+    }
+
     /// `allowed` is in LSBs.
     pub fn add(
         &mut self,

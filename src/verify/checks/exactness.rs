@@ -1,6 +1,6 @@
 //! Compares the PCM of each call with what the limiter should make of that call's raw audio.
 
-use super::differences::{Differences, Observed};
+use super::differences::{Differences, Observed, each_signal};
 use super::expectation::{Expectation, Expected};
 use super::true_peak::TruePeaks;
 use crate::audio::{self, power_to_decibels};
@@ -9,6 +9,8 @@ use crate::limiter::host::Limiter;
 use crate::remedy::Remedy;
 use crate::report::{CaseSummary, Check, Id, Test, Trace};
 use crate::verify::cases::suite::Route;
+use crate::verify::evidence::store::Emitted;
+use anyhow::Result;
 
 const TRACE_STEPS: usize = 400;
 
@@ -28,7 +30,7 @@ pub struct Tally {
     non_finite: u64,
     first_non_finite: Option<String>,
     /// With how telling it is: whether it failed, then how much was limited.
-    pub trace: Option<((bool, u64), Trace)>,
+    trace: Option<((bool, u64), Trace)>,
 }
 
 impl Tally {
@@ -49,6 +51,19 @@ impl Tally {
             first_non_finite: None,
             trace: None,
         }
+    }
+
+    pub fn with_calls(mut self, calls: &[Emitted]) -> Result<Self> {
+        self.add_calls(calls).map(|()| self)
+    }
+
+    pub fn add_calls(&mut self, calls: &[Emitted]) -> Result<()> {
+        calls.iter().try_for_each(|call| {
+            each_signal(call, |_, signal| {
+                self.add(signal);
+                Ok(())
+            })
+        })
     }
 
     /// Whether every raw sample so far was finite and every PCM sample within its bound.
@@ -238,6 +253,15 @@ impl Tally {
         });
         checks
     }
+}
+
+/// A failure tells most, and after that the decoder's own audio.
+pub fn most_telling_trace(tallies: Vec<Tally>) -> Option<Trace> {
+    let traces = tallies.into_iter().rev().filter_map(|tally| {
+        let ((failed, _), trace) = tally.trace?;
+        Some(((failed, tally.route == Route::Codec), trace))
+    });
+    traces.max_by_key(|(rank, _)| *rank).map(|(_, trace)| trace)
 }
 
 fn trace(call: &Observed, expectation: &Expectation, exact: &[f64]) -> Trace {

@@ -5,6 +5,7 @@ use crate::audio::quantise::OutputForm;
 use crate::limiter::gaps::Grid;
 use crate::limiter::host::Limiter;
 use crate::limiter::{BLOCK, LimiterParams, reference};
+use crate::verify::cases::signals::working_level;
 use std::borrow::Cow;
 
 /// Float32 rounding in the gain and the product, relative to the ceiling.
@@ -115,14 +116,6 @@ impl Expectation {
             ),
             quiet: trimmed(quiet_blocks(params, &signal, channels), latency / BLOCK),
         }
-    }
-}
-
-/// The ceiling, or full scale where there is none.
-pub fn working_level(params: &LimiterParams) -> f32 {
-    match params.ceiling.is_off() {
-        true => 1.0,
-        false => params.ceiling.linear(),
     }
 }
 

@@ -6,65 +6,49 @@ use super::expectation::Expectation;
 use crate::audio::distance::Distance;
 use crate::audio::quantise::{OutputForm, Rounding, Tpdf};
 use crate::audio::{SampleFormat, finite};
-use crate::audio::{from_decibels, power_to_decibels, spectrum};
+use crate::audio::{power_to_decibels, spectrum};
 use crate::report::{Check, QuantiserError, Quantisers, Study, StudyLevel, Test};
-use crate::verify::routes::tail::Tail;
+use crate::verify::cases::tones;
+use crate::verify::evidence::store::Stored;
+use crate::verify::evidence::tail::Quantised;
 use anyhow::Result;
-use std::f64::consts::{PI, TAU};
+use std::f64::consts::PI;
 
 const FORMS: [Rounding; 2] = [Rounding::Truncate, Rounding::Nearest];
-/// A prime number of cycles in a power of two of frames: no leakage, and no phase comes twice.
-const TONE_FRAMES: usize = 1 << 15;
-const TONE_CYCLES: usize = 743;
-const LEVELS_DB: [f64; 10] = [
-    -1.0, -10.0, -20.0, -30.0, -40.0, -50.0, -60.0, -70.0, -80.0, -90.0,
-];
-/// A tone that starts and stops abruptly rings between its samples.
-const TRUE_PEAK_HEADROOM_DB: f64 = 3.0;
+
 const SPECTRUM_LEVEL_DB: f64 = -60.0;
 const SPECTRUM_BANDS: usize = 128;
 
-/// The tail with and without its Round, and the error that each has made so far.
-pub struct Forms {
-    tails: [Tail; 2],
-    errors: [Distance; 2],
-}
-
-impl Forms {
-    pub fn open(mut open: impl FnMut(Rounding) -> Result<Tail>) -> Result<Self> {
-        Ok(Self {
-            tails: [open(FORMS[0])?, open(FORMS[1])?],
-            errors: Default::default(),
-        })
-    }
-}
-
 /// The PCM's distance from the float64 reference, on the decoder's own audio.
 pub struct Errors {
-    pub forms: Option<Forms>,
+    /// In what the tail emits without its Round, and with it.
+    forms: [Distance; 2],
     /// In what the limited decoder itself emits.
     emitted: Distance,
     expectation: Expectation,
 }
 
 impl Errors {
-    pub fn new(forms: Option<Forms>, expectation: Expectation) -> Self {
+    pub fn new(expectation: Expectation) -> Self {
         Self {
-            forms,
+            forms: Default::default(),
             expectation,
             emitted: Distance::default(),
         }
     }
 
-    /// `exact` is what the reference makes of the call's raw audio.
-    pub fn add(&mut self, call: &Observed, mut exact: Vec<f64>) -> Result<()> {
+    /// `exact` is what the reference makes of the call's raw audio, and `forms` what the tail's do.
+    pub fn add<'f>(
+        &mut self,
+        call: &Observed,
+        mut exact: Vec<f64>,
+        forms: impl Iterator<Item = &'f Stored>,
+    ) -> Result<()> {
         let output = self.expectation.output;
         let steps = |sample: &f64| output.unrounded(*sample);
         self.emitted
             .add(exact.iter().map(steps), call.pcm.iter().copied());
-        let Some(Forms { tails, errors }) = &mut self.forms else {
-            return Ok(());
-        };
+
         // At 24 bits the float32 gain is off by as much as a step, which is no quantiser's doing.
         if output.format == SampleFormat::S24 {
             let limited = self
@@ -72,9 +56,8 @@ impl Errors {
                 .before_the_quantiser(call.raw, call.channels);
             exact = limited.into_iter().map(f64::from).collect();
         }
-        for (tail, error) in tails.iter_mut().zip(errors) {
-            let emitted = tail.run_in_any_profile(call.raw)?.unwrap_or_default();
-            error.add(exact.iter().map(steps), emitted);
+        for (emitted, error) in forms.zip(&mut self.forms) {
+            error.add(exact.iter().map(steps), emitted.read()?);
         }
         Ok(())
     }
@@ -84,10 +67,9 @@ impl Errors {
     }
 
     pub fn figures(&self) -> Option<Quantisers> {
-        let errors = self.forms.as_ref()?.errors;
-        let [truncate, nearest] = errors.map(quantiser_error);
+        let [truncate, nearest] = self.forms.map(quantiser_error);
         Some(Quantisers {
-            samples: errors[0].count,
+            samples: self.forms[0].count,
             truncate,
             nearest,
         })
@@ -118,13 +100,8 @@ pub fn check(figures: Option<&Quantisers>, why_missing: &str) -> Check {
 }
 
 /// The three quantisers on a tone under the ceiling. No tail dithers, so that one runs on the host.
-pub fn study(mut forms: Option<&mut Forms>, expectation: &Expectation) -> Result<Vec<Study>> {
-    let Expectation { params, output, .. } = *expectation;
-    let headroom = f64::from(u8::from(params.ceiling.is_true_peak())) * TRUE_PEAK_HEADROOM_DB;
-    let levels: Vec<f64> = LEVELS_DB
-        .into_iter()
-        .filter(|&level| from_decibels(level + headroom) < params.ceiling.linear().into())
-        .collect();
+pub fn study(forms: Option<&[Quantised; 2]>, expectation: &Expectation) -> Vec<Study> {
+    let output = expectation.output;
     let mut studies = Vec::new();
     // Error power in squared steps. Truncation's holds a square wave, whose fundamental is no
     // distortion.
@@ -135,52 +112,43 @@ pub fn study(mut forms: Option<&mut Forms>, expectation: &Expectation) -> Result
     .into_iter()
     .enumerate()
     {
-        let mut tail = forms.as_mut().map(|forms| &mut forms.tails[form]);
+        let tail = forms.map(|forms| &forms[form]);
         let measured_on = if tail.is_some() { "tail" } else { "host" };
         let rounding = FORMS[form];
         let on_host = |&sample: &f32| OutputForm { rounding, ..output }.emit(sample);
-        let quantise = |tone: &[f32]| {
-            let pcm = match &mut tail {
-                Some(tail) => tail.run_quiet_mono(tone)?,
-                None => tone.iter().map(on_host).collect(),
-            };
-            Ok(pcm.into_iter().map(f64::from).collect())
+        let quantise = |number: usize, tone: &[f32]| {
+            let pcm = tail.map_or_else(
+                || tone.iter().map(on_host).collect(),
+                |tail| tail.tones[number].clone(),
+            );
+            pcm.into_iter().map(f64::from).collect()
         };
         studies.push(sweep(
             name,
             measured_on,
-            &levels,
             expectation,
             [error_power, error_power - in_phase],
             quantise,
-        )?);
+        ));
     }
     let mut dither = Tpdf::default();
-    let dithered = |tone: &[f32]| {
-        Ok(tone
-            .iter()
+    let dithered = |_, tone: &[f32]| {
+        tone.iter()
             .map(|&sample| dither.round(output.unrounded(sample.into())))
-            .collect())
+            .collect()
     };
-    studies.push(sweep(
-        "tpdf",
-        "host",
-        &levels,
-        expectation,
-        [0.25; 2],
-        dithered,
-    )?);
-    Ok(studies)
+    studies.push(sweep("tpdf", "host", expectation, [0.25; 2], dithered));
+    studies
 }
 
 fn sweep(
     name: &str,
     measured_on: &str,
-    levels: &[f64],
+
     Expectation { params, output, .. }: &Expectation,
     [error_power, distortion_power]: [f64; 2],
-    mut quantise: impl FnMut(&[f32]) -> Result<Vec<f64>>,
-) -> Result<Study> {
+    mut quantise: impl FnMut(usize, &[f32]) -> Vec<f64>,
+) -> Study {
     let mut study = Study {
         quantiser: name.into(),
         measured_on: measured_on.into(),
@@ -191,18 +159,14 @@ fn sweep(
         f64::from(params.sample_rate()),
         output.unrounded(1.0).powi(2) / 2.0,
     );
-    for &level_db in levels {
-        let phase = |frame: usize| TAU * (frame * TONE_CYCLES) as f64 / TONE_FRAMES as f64;
-        let tone: Vec<f32> = (0..TONE_FRAMES)
-            .map(|frame| (from_decibels(level_db) * phase(frame).sin()) as f32)
-            .collect();
+    for (number, (level_db, tone)) in tones::under_the_ceiling(params).enumerate() {
         let steps: Vec<f64> = tone
             .iter()
             .map(|&sample| output.unrounded(sample.into()))
             .collect();
-        let quantised = quantise(&tone)?;
+        let quantised = quantise(number, &tone);
         let mut bins = spectrum::power(&quantised);
-        let fundamental = std::mem::take(&mut bins[TONE_CYCLES]);
+        let fundamental = std::mem::take(&mut bins[tones::CYCLES]);
         let relative = |power: f64| power_to_decibels(power / full_scale_power) - level_db;
         study.levels.push(StudyLevel {
             level_db,
@@ -219,13 +183,13 @@ fn sweep(
                 .zip(&steps)
                 .map(|(quantised, steps)| quantised - steps)
                 .collect();
-            let width = TONE_FRAMES / 2 / SPECTRUM_BANDS;
+            let width = tones::FRAMES / 2 / SPECTRUM_BANDS;
             let band = |(band, bins): (usize, &[f64])| {
                 let level = power_to_decibels(
                     bins.iter().copied().fold(1e-20, f64::max) / full_scale_power,
                 );
                 [
-                    ((band as f64 + 0.5) * width as f64 * rate / TONE_FRAMES as f64).round(),
+                    ((band as f64 + 0.5) * width as f64 * rate / tones::FRAMES as f64).round(),
                     (level * 10.0).round() / 10.0,
                 ]
             };
@@ -236,5 +200,5 @@ fn sweep(
                 .collect();
         }
     }
-    Ok(study)
+    study
 }

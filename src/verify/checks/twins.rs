@@ -1,61 +1,39 @@
 //! The limited decoder is held to its twin's audio, which means something only if they share a trunk.
 
-use crate::inspect::trunks;
-use crate::onnx::ValueInfo;
-use crate::passes::cut::Splice;
-use crate::passes::limiter;
-use crate::passes::tail::choose_output;
-use crate::report::{Check, Part, Test};
-use crate::verify::subject::Graphs;
+use crate::report::{Check, Test};
+use crate::verify::evidence::graphs::Graphs;
+use crate::verify::evidence::limited::{Limited, SharedOutput};
 
-/// Why the trunks are not known to be the same. None is the proof that they are.
-pub fn difference(graphs: Option<&Graphs>) -> Option<String> {
-    let Some(Graphs { limited, noclip }) = graphs else {
-        return Some("a plan has no graph to compare".into());
+/// Two builds are not promised the same kernels.
+const BETWEEN_ENGINES_DB: f64 = -25.0;
+
+/// No number of calls shows that two trunks are the same, so nothing covers the skip.
+pub fn trunk(graphs: Option<&Graphs>) -> Check {
+    let id = Test::Trunk.id();
+    let Some(Graphs {
+        trunk_difference, ..
+    }) = graphs
+    else {
+        return id.skipped("a plan has come without its graph, so there is nothing to compare");
     };
-    let splice = match Splice::find(limited, noclip) {
-        Ok(splice) => splice,
-        Err(error) => return Some(format!("{error:#}")),
-    };
-    let audio = choose_output(&noclip.graph, None).map_or("", ValueInfo::name);
-    let is_shared = |name: &&str| {
-        let is_in_both = limited
-            .graph
-            .output
-            .iter()
-            .any(|output| output.name() == *name);
-        *name != audio
-            && !limiter::is_binding(name)
-            && (is_in_both || noclip.graph.is_state_output(name))
-    };
-    let others = noclip
-        .graph
-        .output
-        .iter()
-        .map(ValueInfo::name)
-        .filter(is_shared);
-    let ends = [[&*splice.tensor, &*splice.in_noclip]]
-        .into_iter()
-        .chain(others.map(|name| [name; 2]));
-    let found = trunks::difference([limited, noclip], &Vec::from_iter(ends))?;
-    Some(format!("the trunks differ {found}"))
+    let found = trunk_difference.as_deref();
+    id.count(found.iter().len()).on_failure(|| {
+        format!(
+            "the trunks differ: {}; graft both twins from one decoder",
+            found.unwrap_or_default()
+        )
+    })
 }
 
-/// Trunks that differ may still compute the same, which the codec route then has to show.
-pub fn check(difference: Option<&str>, checks: &[Check]) -> Check {
-    let Some(difference) = difference else {
-        return Test::Trunk.id().count(0);
+/// None if the twins share no further output.
+pub fn outputs(limited: &Limited, are_engines: bool) -> Option<Check> {
+    let agrees = |output: &SharedOutput| {
+        output.is_identical || are_engines && output.error_db <= BETWEEN_ENGINES_DB
     };
-    let skip = Test::Trunk.id().skipped(format!(
-        "{difference}, so both twins ran on longer and louder input too"
-    ));
-    let has = |test: Test| {
-        checks
-            .iter()
-            .any(|check| check.id.is(test) && !check.passed())
-    };
-    match has(Test::EveryInput) || has(Test::Outputs) {
-        true => skip,
-        false => skip.covered_by(Test::ExactReference.of(Part::Codec, None)),
-    }
+    let differing = Vec::from_iter(limited.shared_outputs.iter().filter_map(|(case, outputs)| {
+        let name = &outputs.iter().find(|output| !agrees(output))?.name;
+        Some(format!("{name:?} differs on {case:?}"))
+    }));
+    let check = Test::Outputs.id().count(differing.len());
+    (!limited.shared_outputs.is_empty()).then(|| check.on_failure(|| differing[0].clone()))
 }

@@ -5,14 +5,9 @@
 //! decoder is driven its audio stops at one level, where many samples sit and few come close. A
 //! tanh stops too, but approaches its limit gradually.
 
-use crate::backend::{Runnable, Tensors};
-use crate::codec::Decoder;
-use crate::onnx::Model;
-use crate::passes::cut::{self, Clamps};
 use crate::report::{Check, Test};
-use crate::verify::cases::variations::overdriven;
-use crate::verify::job::Job;
-use crate::verify::routes::raw::RawAudio;
+use crate::verify::evidence::clipping::Clipping;
+use crate::verify::evidence::raw::RawAudio;
 use anyhow::Result;
 use std::collections::HashMap;
 
@@ -25,8 +20,6 @@ const LEAST_IN_BAND: usize = 32;
 const MOST_CLOSE_SHARE: f64 = 0.15;
 /// How much commoner the peak must be than any other value, which a periodic signal repeats too.
 const LEAST_EXCESS: usize = 8;
-/// A clamp on more channels than this is a hidden layer's activation.
-const MOST_CHANNELS: usize = 8;
 
 /// One polarity of one call.
 struct Extreme {
@@ -134,42 +127,21 @@ impl Extremes {
     }
 }
 
-/// `example` holds values for the decoder's inputs.
-pub fn check(
-    job: &Job,
-    graph: Option<&Model>,
-    noclip: &mut Decoder,
-    raw: &RawAudio,
-    example: Option<&Tensors>,
-) -> Result<Check> {
+pub fn check(raw: &RawAudio, found: &Clipping) -> Result<Check> {
     let mut extremes = Extremes::default();
     for recorded in raw.calls.iter().filter(|recorded| recorded.is_heard) {
-        extremes.add(&raw.audio(recorded)?, recorded.shape[2], false);
+        extremes.add(&recorded.audio.read()?, recorded.shape[2], false);
     }
-    let driven = example.map(overdriven).transpose()?.unwrap_or_default();
-    for inputs in driven.iter().cloned() {
-        // A decoder need not survive this.
-        let Ok(audio) = noclip.call(inputs, None) else {
-            continue;
-        };
-        let (channels, audio) = (audio.shape()[2], audio.into_f32()?);
-        if audio.iter().all(|sample| sample.is_finite()) {
-            extremes.add(&audio, channels, true);
-        }
+    for (audio, channels) in &found.overdriven {
+        extremes.add(&audio.read()?, *channels, true);
     }
-    let heard = raw
-        .calls
-        .iter()
-        .filter(|it| it.is_heard)
-        .map(|it| it.call.inputs());
-    let inputs = driven.into_iter().map(Ok).chain(heard);
-    let reached = graph
-        .map(|graph| reached_clamp(job, graph, inputs))
-        .transpose()?
-        .flatten();
-    let left_in = graph
-        .and_then(cut::hard_clip)
+    let left_in = found
+        .final_clamp
+        .as_ref()
         .map(|node| format!("the raw audio still comes from {node}"));
+    let reached = found.reached_clamp.as_ref().map(|(node, level)| {
+        format!("{node} cuts the audio off at {level:.4}; export the decoder without that clamp")
+    });
     let flat = extremes.clip_level().map(|level| {
         format!("however loud the input, the raw audio is cut off flat at {level}; export the decoder without that clamp")
     });
@@ -178,57 +150,6 @@ pub fn check(
         .id()
         .count(usize::from(why.is_some()))
         .on_failure(|| why.unwrap_or_default()))
-}
-
-/// Whether a clamp's input holds the audio: a few channels at its rate or above, or, between two
-/// bounds, about as many values in any layout, such as bands or frames.
-fn holds_audio(value: &[usize], bounds: [f64; 2], audio: &[usize]) -> bool {
-    let [values, samples] = [value, audio].map(|shape| shape.iter().product::<usize>());
-    let steps = value.iter().copied().max().unwrap_or(1);
-    let [batch, frames] = [0, 1].map(|axis| audio.get(axis).copied().unwrap_or(1));
-    2 * steps > frames && values <= steps * batch * MOST_CHANNELS
-        || bounds.iter().all(|bound| bound.is_finite())
-            && (samples / 2 + 1..2 * samples).contains(&values)
-}
-
-/// The last clamp that holds the audio in every call, and that cuts any of it off.
-fn reached_clamp(
-    job: &Job,
-    graph: &Model,
-    inputs: impl Iterator<Item = Result<Tensors>>,
-) -> Result<Option<String>> {
-    let Some(Clamps { model, mut found }) = Clamps::of(graph)? else {
-        return Ok(None);
-    };
-    let mut session = job.open_on_cpu(&Runnable::of_model(model))?;
-    let mut reached = HashMap::new();
-    for inputs in inputs {
-        // A decoder need not survive being overdriven.
-        let Ok(outputs) = session.run(inputs?, None) else {
-            continue;
-        };
-        found.retain(|(_, name, bounds @ [low, high])| {
-            let entering = session.place_of_output(name).map(|at| &outputs[at]);
-            let Some(value) =
-                entering.filter(|value| holds_audio(value.shape(), *bounds, outputs[0].shape()))
-            else {
-                return false;
-            };
-            let mut values = value.to_f64().into_iter();
-            let beyond = values.find(|value| value < low || value > high);
-            reached.extend(beyond.map(|value| (name.clone(), value.max(*low).min(*high))));
-            true
-        });
-        if found.is_empty() {
-            break;
-        }
-    }
-    Ok(found.iter().rev().find_map(|(node, name, _)| {
-        let level = reached.get(name)?;
-        Some(format!(
-            "{node} cuts the audio off at {level:.4}; export the decoder without that clamp"
-        ))
-    }))
 }
 
 #[cfg(test)]

@@ -109,7 +109,7 @@ fn a_limited_decoder_that_ignores_a_second_input_fails() {
     bake(&mut twins[0], "gain", TensorProto::from_f32(&[1], &[2.0]));
     let run = verified_with(&subject_of(twins), &selection).unwrap();
     assert_has(&run, Status::Fail, "codec.exact-host");
-    assert!(assert_has(&run, Status::Skip, "twins.trunk").contains("gain"));
+    assert!(assert_has(&run, Status::Fail, "twins.trunk").contains("gain"));
     assert!(
         run.cases
             .iter()
@@ -205,8 +205,8 @@ fn a_float_decoders_clamp_at_other_bounds_fails_and_is_named() {
     let source = decoder(vec![latent()], |patch| {
         let (audio, low, high) = (
             upsampled(patch, "latent", HOP),
-            patch.scalar("low", -0.99),
-            patch.scalar("high", 0.99),
+            patch.scalar("low", -0.5),
+            patch.scalar("high", 0.5),
         );
         let floored = patch.op("Max", &[&audio, &low]);
         patch.op("Min", &[&high, &floored])

@@ -1,11 +1,14 @@
+mod against_graph;
 mod claims;
 mod coverage;
+mod layers;
 mod modes;
 mod mutants;
 mod mutation;
 mod parts;
 mod precision;
 mod profiles;
+mod steps;
 mod trunks;
 
 use super::{Material, Selection, Subject, Verifier};

@@ -3,8 +3,9 @@
 
 use super::mutants::{self, Mutant};
 use super::*;
-use crate::artifacts::{Context, Reach};
+use crate::artifacts::{Context, Kind, Reading};
 use crate::passes::record::Record;
+use crate::time::Reach;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
@@ -296,14 +297,19 @@ fn no_wrong_window_or_chunk_arithmetic_survives() {
         upsampled(patch, &mixed, HOP)
     });
     let failed = |[past, future]: [usize; 2], overlap| {
-        let subject = with_codec(subject_of(ordinary(&source)), |codec| {
-            codec.decoder_context = Some(Context::Bounded(Reach {
+        let mut subject = with_codec(subject_of(ordinary(&source)), |codec| {
+            codec.decoder_overlap = overlap
+        });
+        let period = 1;
+        let misread = Reading {
+            context: Some(Context::Bounded(Reach {
                 past,
                 future,
-                period: 1,
-            }));
-            codec.decoder_overlap = overlap;
-        });
+                period,
+            })),
+            ..Reading::without_a_graph()
+        };
+        subject.spec.accept(Kind::Dec, misread);
         let run = verified_with(&subject, &Selection::default()).unwrap();
         with_status(&run, Status::Fail).join(" ")
     };

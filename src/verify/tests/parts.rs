@@ -73,11 +73,13 @@ fn one_lsb_in_one_sample_fails_on_the_cpu_and_only_one_percent_passes_elsewhere(
 #[test]
 fn the_signals_are_what_their_names_say() {
     let cases = suite::built_in().unwrap();
+    let codec: Codec =
+        toml::from_str("decoder_context = { past = 0, future = 0, period = 1 }").unwrap();
     let generate = |name: &str, latents| {
         signals::generate(
             cases.iter().find(|case| case.name == name).unwrap(),
             latents,
-            &Codec::default(),
+            &codec,
             &LimiterParams::default(),
         )
         .unwrap()
@@ -115,14 +117,14 @@ fn the_signals_are_what_their_names_say() {
     assert!(
         loud_frames("burst-at-seams", 257)
             .windows(2)
-            .any(|pair| pair == [129 * 4096 - 1, 129 * 4096])
+            .any(|pair| pair == [63 * 4096 - 1, 63 * 4096])
     );
     assert_eq!(generate("noise", 1), generate("noise", 1));
 }
 
 #[test]
 fn the_quantiser_study_agrees_with_theory() {
-    let studies = quantiser::study(None, &usual(true)).unwrap();
+    let studies = quantiser::study(None, &usual(true));
     assert_eq!(studies.len(), 3);
     for (study, level) in studies
         .iter()

@@ -227,8 +227,9 @@ fn the_profile_option_keeps_every_engine_out_of_the_other_profile() {
 #[test]
 fn tails_and_probes_are_built_with_the_options_of_what_is_shipped() {
     let (_, opened) = verified(spoil_pcm_in_profile_1, None);
+    // The encoder, each twin, the tail, its two forms and the probe, once each.
     assert!(
-        opened.len() == 9 && opened.iter().all(|(used, _)| *used == options()),
+        opened.len() == 7 && opened.iter().all(|(used, _)| *used == options()),
         "{opened:?}"
     );
 }

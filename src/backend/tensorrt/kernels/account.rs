@@ -244,7 +244,50 @@ impl<'a> Account<'a> {
             let paddings = writer.nodes.iter().map(|it| self.network.padding(it));
             self.smallest_fitting(tensors.chain(paddings).flatten(), &views)
         };
-        self.smallest_fitting(shapes, &views).or_else(shared)
+        let padded = || self.smallest_within(shapes.clone(), &views);
+        self.joined_products(buffer)
+            .or_else(|| self.smallest_fitting(shapes.clone(), &views))
+            .or_else(shared)
+            .or_else(padded)
+    }
+
+    /// TensorRT makes one product of layers that read one tensor, such as q, k and v, and one buffer
+    /// of their results. None for any other buffer.
+    fn joined_products(&self, buffer: &str) -> Option<Formula> {
+        let writer = self.writer(buffer)?;
+        let nodes = self.regions[writer].nodes.iter();
+        let products = Vec::from_iter(nodes.filter(|node| is_product(node)));
+        let is_beside = |node: &&&Node| node.input_at(0) == products[0].input_at(0);
+        (products.len() > 1 && products.iter().all(is_beside)).then_some(())?;
+        let results = products.iter().map(|node| node.output_at(0));
+        let (count, written) = (self.sum_of(results)?, &self.entries[writer].outputs);
+        let shapes = products
+            .iter()
+            .filter_map(|node| self.network.shape_of(node.output_at(0)));
+        let width = shapes
+            .map(|shape| fixed_part(&self.dims(&shape)))
+            .fold(0, u64::saturating_add);
+        let holds_all = |view: &View| view.buffer == buffer && fixed_part(&view.dims) == width;
+        written.iter().any(holds_all).then_some(count)
+    }
+
+    fn sum_of<'t>(&self, tensors: impl Iterator<Item = &'t str>) -> Option<Formula> {
+        let counts = tensors.map(|tensor| Some(elements(&self.network.shape_of(tensor)?)));
+        counts.collect::<Option<Vec<_>>>().map(Formula::sum)
+    }
+
+    /// For a buffer that TensorRT has padded, as it does one channel to eight.
+    fn smallest_within(
+        &self,
+        shapes: impl Iterator<Item = Shape>,
+        views: &[&View],
+    ) -> Option<Formula> {
+        let is_within = |shape: &Shape| {
+            let mut forms = groupings(&self.dims(shape)).into_iter();
+            forms.any(|form| views.iter().any(|view| is_padding(&view.dims, &form)))
+        };
+        let counts = shapes.filter(is_within).map(|shape| elements(&shape));
+        counts.reduce(Formula::least)
     }
 
     fn smallest_fitting(
@@ -270,6 +313,11 @@ impl<'a> Account<'a> {
 
     /// A kernel that only takes slices of a buffer, such as q out of q, k and v, reads only those.
     fn part_read(&self, reader: usize, buffer: &str, whole: Formula) -> Formula {
+        if self.joined_products(buffer).is_some() {
+            let taken = self.sum_of(self.contents(buffer, reader).into_iter());
+            let taken = taken.filter(|count| count.fixed() != Some(0));
+            return taken.into_iter().fold(whole, Formula::least);
+        }
         let size = self.size(&whole);
         let contents = self.contents(buffer, reader).into_iter();
         let held = contents.filter(|tensor| size.is_some() && self.size_of(tensor) == size);
@@ -310,10 +358,15 @@ impl<'a> Account<'a> {
     }
 }
 
-fn divides(dims: &Dims, size: &Size) -> bool {
+/// The product of the axes that are not open.
+fn fixed_part(dims: &Dims) -> u64 {
     let fixed = dims.iter().filter(|&&dim| dim > 0);
-    let fixed = fixed.fold(1, |count: u64, &dim| count.saturating_mul(dim as u64));
-    size.iter().all(|count| count.is_multiple_of(fixed))
+    fixed.fold(1, |count: u64, &dim| count.saturating_mul(dim as u64))
+}
+
+fn divides(dims: &Dims, size: &Size) -> bool {
+    size.iter()
+        .all(|count| count.is_multiple_of(fixed_part(dims)))
 }
 
 /// The axes in rising order, without those of size 1.
@@ -327,10 +380,29 @@ fn is_reordering(view: &Dims, form: &Dims) -> bool {
     sorted(view) == sorted(form)
 }
 
-/// The same, or with the leading axes of `form` merged into one open axis.
+/// A shape, and the same with its leading axes merged into one open axis.
+fn groupings(form: &Dims) -> Vec<Dims> {
+    let open = (2..form.len()).filter(|&leading| form[..leading].contains(&-1));
+    let merged = open.map(|leading| [&[-1], &form[leading..]].concat());
+    merged.chain([form.clone()]).collect()
+}
+
 fn is_regrouping(view: &Dims, form: &Dims) -> bool {
-    let merged = |leading: usize| [&[-1], &form[leading..]].concat();
-    let is_merged =
-        |leading| form[..leading].contains(&-1) && is_reordering(view, &merged(leading));
-    is_reordering(view, form) || (2..form.len()).any(is_merged)
+    groupings(form).iter().any(|it| is_reordering(view, it))
+}
+
+/// Whether it is `form`, in any order, with fixed axes rounded up to TensorRT's alignment.
+fn is_padding(view: &Dims, form: &Dims) -> bool {
+    const WIDEST_ALIGNMENT: i64 = 16;
+    let rank = view.len().max(form.len());
+    let [view, form] = [view, form].map(|dims| {
+        let mut dims = dims.clone();
+        dims.resize(rank, 1);
+        dims.sort_unstable();
+        dims
+    });
+    let is_rounded = |(&padded, own): (&i64, i64)| {
+        padded == own || own > 0 && (own..own.saturating_add(WIDEST_ALIGNMENT)).contains(&padded)
+    };
+    view.iter().zip(form).all(is_rounded)
 }

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 #[serde(untagged)]
 pub enum Formula {
     Number(i64),
+    /// The log gives six digits of it.
+    Real(f32),
     /// An operator and its operands.
     Call(String, Vec<Formula>),
     Axis {
@@ -25,8 +27,14 @@ impl Formula {
         if let Some(known) = symbols.get(text) {
             return Some(known.clone());
         }
-        let spaced = text.replace('(', " ( ").replace(')', " ) ");
-        let words = spaced.split_whitespace();
+        // A name that is not one word stands in quotes.
+        let words = text
+            .split('"')
+            .enumerate()
+            .flat_map(|(at, part)| match at % 2 {
+                0 => words_of(part),
+                _ => vec![part],
+            });
         let words = Vec::from_iter(words.filter(|&word| word != "zeroIsPlaceholder"));
         Self::read(&mut &words[..], &words, symbols, 64)
     }
@@ -65,6 +73,12 @@ impl Formula {
                 let number = word.parse().ok().map(Self::Number);
                 number
                     .or_else(|| symbols.get(word).cloned())
+                    .or_else(|| {
+                        word.parse()
+                            .ok()
+                            .filter(|it: &f32| it.is_finite())
+                            .map(Self::Real)
+                    })
                     .or_else(abbreviated)
             }
         }
@@ -132,6 +146,11 @@ impl Formula {
     fn value(&self, shapes: &Shapes) -> Option<i64> {
         let (operator, operands) = match self {
             Self::Number(number) => return Some(*number),
+            Self::Real(_) => return None,
+            Self::Call(operator, operands) if operator == "CAST_F32_TO_I" => {
+                let real = operands.first()?.real(shapes);
+                return real.filter(|it| it.is_finite()).map(|it| it as i64);
+            }
             Self::Axis { input, axis } => {
                 return (*shapes.0.get(input)?.get(*axis)?).try_into().ok();
             }
@@ -156,4 +175,36 @@ impl Formula {
             _ => None,
         }
     }
+
+    /// A size may pass through float32, as a Resize's does.
+    fn real(&self, shapes: &Shapes) -> Option<f32> {
+        let (operator, operands) = match self {
+            Self::Real(real) => return Some(*real),
+            Self::Call(operator, operands) => (operator.as_str(), operands),
+            _ => return Some(self.value(shapes)? as f32),
+        };
+        if operator == "CAST_I_TO_F32" {
+            return Some(operands.first()?.value(shapes)? as f32);
+        }
+        let values = operands.iter().map(|operand| operand.real(shapes));
+        match (operator, &values.collect::<Option<Vec<_>>>()?[..]) {
+            ("MUL_ADD_F", &[a, b, c]) => Some(a.mul_add(b, c)),
+            ("DIV_F", &[a, b]) => Some(a / b),
+            ("MIN_F", &[a, b]) => Some(a.min(b)),
+            ("MAX_F", &[a, b]) => Some(a.max(b)),
+            ("FLOOR", &[a]) => Some(a.floor()),
+            ("CEIL", &[a]) => Some(a.ceil()),
+            ("ROUND", &[a]) => Some(a.round_ties_even()),
+            _ => None,
+        }
+    }
+}
+
+/// Each bracket is a word too.
+fn words_of(text: &str) -> Vec<&str> {
+    let pieces = text.split_inclusive(['(', ')']).flat_map(|piece| {
+        let (before, bracket) = piece.split_at(piece.find(['(', ')']).unwrap_or(piece.len()));
+        before.split_whitespace().chain([bracket])
+    });
+    pieces.filter(|word| !word.is_empty()).collect()
 }

@@ -3,7 +3,7 @@
 use super::formula::Formula;
 use super::layers::{Layer, Shape};
 use crate::onnx::{Dim, Graph, Index, Node};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 pub struct Network<'g> {
     pub index: Index<'g>,
@@ -119,21 +119,45 @@ impl<'g> Network<'g> {
         layers.flat_map(|layer| layer.inputs.iter().chain(&layer.outputs).flatten())
     }
 
-    /// Two for each multiplication and its addition. None for any product but the four plain ones.
+    /// There is one multiplication for each choice of all the letters.
+    fn einsum_flop(&self, node: &Node) -> Option<Formula> {
+        let equation = std::str::from_utf8(node.text("equation")?)
+            .ok()?
+            .replace(' ', "");
+        let (left, right) = equation.split("->").next()?.split_once(',')?;
+        let mut sizes = BTreeMap::new();
+        for (letters, input) in [left, right].into_iter().zip(&node.input) {
+            let shape = self.operand_shape(input)?;
+            let is_plain = letters.len() == shape.len() && letters.chars().all(char::is_alphabetic);
+            (is_plain && node.input.len() == 2).then_some(())?;
+            sizes.extend(
+                letters
+                    .chars()
+                    .zip(shape)
+                    .filter(|(_, size)| size.fixed() != Some(1)),
+            );
+        }
+        Some(Formula::product(
+            sizes.into_values().chain([Formula::Number(2)]),
+        ))
+    }
+
+    /// Of a tensor that may also be a constant.
+    fn operand_shape(&self, tensor: &str) -> Option<Shape> {
+        let stored = self.index.constant(tensor);
+        let stored = stored.map(|it| it.dims().iter().copied().map(Formula::Number).collect());
+        stored.or_else(|| self.shape_of(tensor))
+    }
+
+    /// Two for each multiplication and its addition. None for any product but the four plain ones
+    /// and an Einsum of two tensors.
     pub fn flop(&self, node: &Node) -> Option<Formula> {
         let layer = |operator: &str| {
             let mut layers = self.layers_of(node)?.iter();
             layers.find(|layer| layer.operator == operator)
         };
         // The weights that meet one value of a convolution's output, or of its transpose's input.
-        let filter = || {
-            let weights = node.input_at(1);
-            let stored = self.index.constant(weights);
-            let stored = stored.map(|it| it.dims().iter().copied().map(Formula::Number).collect());
-            Some(elements(
-                stored.or_else(|| self.shape_of(weights))?.get(1..)?,
-            ))
-        };
+        let filter = || Some(elements(self.operand_shape(node.input_at(1))?.get(1..)?));
         let (values, each) = match node.standard_op() {
             "MatMul" | "Gemm" => {
                 let layer = layer("MATRIX_MULTIPLY")?;
@@ -143,6 +167,7 @@ impl<'g> Network<'g> {
             }
             "Conv" => (layer("CONVOLUTION")?.outputs.first()?, filter()?),
             "ConvTranspose" => (layer("DECONVOLUTION")?.inputs.first()?, filter()?),
+            "Einsum" => return self.einsum_flop(node),
             _ => return None,
         };
         let factors = values.clone()?.into_iter();

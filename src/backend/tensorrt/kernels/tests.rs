@@ -50,7 +50,7 @@ fn formulas_are_read_as_the_log_writes_them() {
         axis: 2,
     };
     let (symbols, shapes) = (
-        Symbols::from([("n".into(), length)]),
+        Symbols::from(["n", "2*(n + 1)"].map(|name| (name.into(), length.clone()))),
         "x:1x2x301".parse().unwrap(),
     );
     for (text, expected) in [
@@ -60,6 +60,16 @@ fn formulas_are_read_as_the_log_writes_them() {
             "(MIN (* 2 E0) (FLOOR_DIV E1 2)) where E0=(+ n -1) E1=(* E0 3)",
             Some(450),
         ),
+        ("(* 2 \"2*(n + 1)\")", Some(602)),
+        (
+            "(CAST_F32_TO_I (FLOOR (MUL_ADD_F 1.08844 (CAST_I_TO_F32 (* 4 n)) -0)))",
+            Some(1310),
+        ),
+        (
+            "(CAST_F32_TO_I (CEIL (DIV_F (CAST_I_TO_F32 n) 2.5)))",
+            Some(121),
+        ),
+        ("(CAST_F32_TO_I (DIV_F (CAST_I_TO_F32 n) 0))", None),
         ("(* 2 other)", None),
         ("(UNHEARD_OF n)", None),
         ("(CEIL_DIV n 0)", None),
@@ -111,8 +121,16 @@ fn products_count_two_flop_for_each_multiplication() {
             patch.op_with(operator, &["x", &filter], vec![strides])
         })
     };
+    let einsum = |patch: &mut Patch| {
+        let (matrix, equation) = (
+            weights(patch, &[64, 96]),
+            Attribute::text("equation", "bct,cd->bdt"),
+        );
+        patch.op_with("Einsum", &["x", &matrix], [equation])
+    };
     for (model, multiplications) in [
         (small(dense), LENGTH * 64 * 96),
+        (small(einsum), LENGTH * 64 * 96),
         (convolve("Conv", [32, 64, 1]), LENGTH.div_ceil(2) * 32 * 64),
         (convolve("ConvTranspose", [64, 32, 4]), LENGTH * 64 * 32 * 4),
     ] {
@@ -131,6 +149,56 @@ fn a_kernel_that_takes_a_slice_reads_only_that() {
         patch.op("Sin", &[&third])
     }));
     assert_eq!(costs.total.bytes, 2 * 16 * LENGTH * 4);
+}
+
+#[test]
+fn layers_that_share_a_kernel_write_all_their_results() {
+    let costs = costs(&small(|patch| {
+        let rows = patch.transpose("x", &[0, 2, 1]);
+        let [a, b] = [32, 96].map(|width| {
+            let matrix = weights(patch, &[64, width]);
+            let result = patch.op("MatMul", &[&rows, &matrix]);
+            patch.op_with("Softmax", &[&result], [Attribute::int("axis", -1)])
+        });
+        patch.concat(&[&a, &b], 2)
+    }));
+    let products = Vec::from_iter(costs.kernels.iter().filter(|it| it.flop > Some(0)));
+    assert_eq!((products.len(), costs.total.unknown), (1, 0));
+    assert_eq!(products[0].writes[0].bytes, Some((32 + 96) * LENGTH * 4));
+}
+
+#[test]
+fn a_buffer_that_tensorrt_pads_counts_as_its_tensor() {
+    let costs = costs(&small(|patch| {
+        let rows = patch.transpose("x", &[0, 2, 1]);
+        let [tall, wide] = [[64, 199], [199, 64]].map(|dims| weights(patch, &dims));
+        let (scores, axis) = (
+            patch.op("MatMul", &[&rows, &tall]),
+            Attribute::int("axis", -1),
+        );
+        let shares = patch.op_with("Softmax", &[&scores], [axis]);
+        patch.op("MatMul", &[&shares, &wide])
+    }));
+    let written = costs.kernels.iter().flat_map(|kernel| &kernel.writes);
+    let padded = Vec::from_iter(written.filter(|it| it.shape.contains(&200)));
+    assert!(!padded.is_empty() && costs.total.unknown == 0, "{costs:?}");
+    assert!(
+        padded.iter().all(|it| it.bytes == Some(199 * LENGTH * 4)),
+        "{padded:?}"
+    );
+}
+
+#[test]
+fn a_length_that_passes_through_floats_is_known() {
+    let costs = costs(&small(|patch| {
+        let scales = patch.constant("scales", TensorProto::from_f32(&[3], &[1.0, 1.0, 1.5]));
+        patch.op("Resize", &["x", "", &scales])
+    }));
+    assert_eq!(costs.total.unknown, 0);
+    assert_eq!(
+        costs.kernels.last().unwrap().writes[0].bytes,
+        Some(64 * (LENGTH * 3 / 2) * 4)
+    );
 }
 
 #[test]
