@@ -9,6 +9,7 @@ mod destination;
 mod encoding;
 mod entry;
 mod geometry;
+mod guesses;
 pub mod latent_file;
 mod limiter_delay;
 mod measuring;
