@@ -1,5 +1,5 @@
-//! Cargo's build script. For the Python wheel it compiles the shim for each TensorRT-RTX that the
-//! program downloads, so that the wheel's users need no compiler. Otherwise it does nothing.
+//! Cargo's build script. With the feature `shims` it compiles the shim for each TensorRT-RTX that
+//! the program downloads, so that a release's users need no compiler. Otherwise it does nothing.
 
 #[path = "../src/backend/native/header_crate.rs"]
 mod header_crate;
@@ -20,7 +20,7 @@ fn run(command: &mut Command) -> Result<(), String> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/backend/tensorrt/shim.cpp");
-    if env::var_os("CARGO_FEATURE_PYTHON").is_none() {
+    if env::var_os("CARGO_FEATURE_SHIMS").is_none() {
         return Ok(());
     }
     if header_crate::unpacked().is_none() {

@@ -15,9 +15,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// Those that are compiled already, each with the version header that it is for.
-#[cfg(feature = "python")]
+#[cfg(feature = "shims")]
 const SHIPPED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shims.rs"));
-#[cfg(not(feature = "python"))]
+#[cfg(not(feature = "shims"))]
 const SHIPPED: &[(&str, &[u8])] = &[];
 
 /// Where the shim writes a plan or a cache.
