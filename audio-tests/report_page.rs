@@ -255,15 +255,22 @@ fn the_repeat_of_a_quiet_case_adds_no_failure() {
 
 #[test]
 fn a_run_that_cannot_start_leaves_its_page() {
-    let folder = Folder::new();
-    let line = "--model missing.onnx --sample-rate 24000 --out out --html out/report.html";
-    folder.run(line).exits(2, &[]);
-    let page = folder.text("out/report.html");
-    assert!(
-        page.contains("missing.onnx") && !page.contains("<dd></dd>") && !page.contains("Files")
-    );
-    assert_eq!(commands(&page), [line]);
-    folder.ok(&format!("{BRIEF} --kind enc"));
+    let rows = [
+        (
+            "--model missing.onnx --sample-rate 24000 --out out",
+            "missing.onnx",
+        ),
+        ("--out out --gain-db 6", "--gain-db"),
+        ("verify --limited a.onnx", "--limited needs --noclip"),
+    ];
+    each(rows, |(start, cause)| {
+        let (folder, line) = (Folder::new(), format!("{start} --html out/report.html"));
+        folder.run(&line).exits(2, &[cause]);
+        let page = folder.text("out/report.html");
+        assert!(page.contains(cause) && !page.contains("<dd></dd>") && !page.contains("Files"));
+        assert_eq!(commands(&page), [line]);
+        folder.ok(&format!("{BRIEF} --kind enc"));
+    });
 }
 
 #[test]

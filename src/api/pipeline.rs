@@ -95,7 +95,6 @@ impl Pipeline {
 
     /// Builds what is not current, verifies it, and records the verdict in the folder.
     pub fn run(&self) -> Result<Report, Error> {
-        let mut run = self.checked().or_else_is(Error::Input)?;
         let source = match &self.codecs {
             Codecs::Recipe(file) | Codecs::Model(file) => Some(file),
             Codecs::Variant(_) => None,
@@ -106,6 +105,7 @@ impl Pipeline {
             .reading(self.selection.files().chain(source));
         let (outputs, offered) = (outputs.or_else_is(Error::Input)?, &self.given.offered);
         published(&self.reports, offered, outputs, |outputs, baseline| {
+            let mut run = self.checked().or_else_is(Error::Input)?;
             (run.outputs, run.baseline) = (outputs, baseline.or(run.baseline.take()));
             run.execute().map(Report).or_else_is(Error::Build)
         })

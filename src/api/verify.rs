@@ -121,11 +121,12 @@ impl Verify {
 
     /// Verifies the folder, or else the pair of the options, or else `engines/out`.
     pub fn run(&self, folder: Option<&Path>) -> Result<Report, Error> {
-        self.check(folder.is_some()).or_else_is(Error::Input)?;
+        let names_folder = folder.is_some();
         let folder = folder.unwrap_or(Path::new(USUAL_FOLDER));
         let outputs = self.outputs.clone().reading(self.selection.files());
         let (outputs, offered) = (outputs.or_else_is(Error::Input)?, &self.given.offered);
         published(&self.reports, offered, outputs, |outputs, baseline| {
+            self.check(names_folder).or_else_is(Error::Input)?;
             let mut report = self.checked(folder, outputs)?;
             if let Some(old) = baseline.as_ref().or(self.baseline.as_ref()) {
                 report.compare_with(old);
