@@ -199,7 +199,7 @@ fn endless_memory_is_found_and_gets_one_call() {
         .exits(
             0,
             &[
-                "context is unbounded",
+                "may depend on input at any distance",
                 "PASS  codec.exact-host",
                 "goes in one call",
             ],

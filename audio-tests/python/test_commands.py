@@ -54,7 +54,7 @@ def test_a_failed_check_is_in_the_report_which_shows_itself(tmp_path, capfd):
 def test_a_kept_recipe_builds_and_its_lines_go_to_logging(built, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "engine_build"):
         assert engine_build.build(recipe=built / "vocoder.toml", out=tmp_path, **QUICKLY).passed
-    assert "grafted the limiter" in caplog.text and engine_build.verify(tmp_path).passed
+    assert "putting the limiter in" in caplog.text and engine_build.verify(tmp_path).passed
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,10 @@ use crate::audio::decibels;
 use crate::columns::table;
 use crate::report::{Report, Run, Status};
 
+const LEGEND: &str = "\
+The checks compare two decoders: \"limited\", which you ship, and \"noclip\", its twin with no limiter.
+A \"codec\" check runs the whole decoder, and a \"tail\" check the limiter alone. An LSB is one step of the PCM.";
+
 pub fn lines(report: &Report) -> Vec<String> {
     let mut lines: Vec<String> = report.runs.iter().flat_map(run_lines).collect();
     if let Some(baseline) = &report.baseline {
@@ -45,6 +49,7 @@ fn run_lines(run: &Run) -> Vec<String> {
         format!("{}: {limiter}{} suite", run.name, run.suite),
         run.execution(),
     ];
+    lines.extend(run.has_decoders().then(|| LEGEND.into()));
     lines.extend(run.scope.iter().cloned());
     lines.extend(run.notes.iter().map(|note| format!("Note: {note}")));
     let rows = table(run.checks.iter().map(|check| {

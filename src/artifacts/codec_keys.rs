@@ -93,10 +93,11 @@ impl std::fmt::Display for Context {
         else {
             return write!(out, "unbounded");
         };
-        write!(
-            out,
-            "{past} latents of the past and {future} of the future, with a period of {period}"
-        )
+        write!(out, "{past} latents of the past and {future} of the future")?;
+        match period {
+            1 => Ok(()),
+            _ => write!(out, ", in groups of {period}"),
+        }
     }
 }
 

@@ -186,10 +186,7 @@ fn lines(summary: &Summary) -> Vec<String> {
 fn add_time(rows: &mut Rows, time: &TimeSummary) {
     let set_by =
         |nodes: &[String]| Vec::from_iter(nodes.iter().map(|node| format!("set by {node}")));
-    let hop = time.hop.map(|hop| match hop.is_whole() {
-        true => format!("{hop} frames for each latent"),
-        false => hop.to_string(),
-    });
+    let hop = time.hop.map(|hop| format!("{hop} for each latent"));
     rows.add(
         "hop",
         [or_unknown(hop)]

@@ -3,7 +3,7 @@
 use super::console::{self, table_under};
 use super::flags::Flags;
 use crate::api::report_text;
-use crate::report::{Destinations, Status};
+use crate::report::{Destinations, Run, Status};
 use crate::{Pipeline, Report, files};
 use anyhow::Result;
 use clap::Args;
@@ -36,7 +36,15 @@ pub fn pipeline(arguments: Arguments) -> Result<Status> {
         return Ok(Status::Pass);
     }
     describe_run(&mut pipeline.reports);
-    print(&pipeline.run()?, &pipeline.reports)
+    let report = pipeline.run()?;
+    let status = print(&report, &pipeline.reports)?;
+    if status == Status::Pass && report.0.runs.iter().any(Run::has_decoders) {
+        let folder = quoted(pipeline.out.as_os_str()).unwrap_or("DIR".into());
+        log::info!(
+            "to decode your latents: engine-build decode LATENTS.npy OUT.wav --engines {folder}"
+        );
+    }
+    Ok(status)
 }
 
 pub fn verify(arguments: Verify) -> Result<Status> {
@@ -45,9 +53,12 @@ pub fn verify(arguments: Verify) -> Result<Status> {
     print(&verify.run(arguments.folder.as_deref())?, &verify.reports)
 }
 
+fn quoted(word: &OsStr) -> Option<String> {
+    Some(shlex::try_quote(word.to_str()?).ok()?.into_owned())
+}
+
 /// Adds what only the command line knows.
 fn describe_run(reports: &mut Destinations) {
-    let quoted = |word: &OsStr| Some(shlex::try_quote(word.to_str()?).ok()?.into_owned());
     let words = std::env::args_os().skip(1).map(|word| quoted(&word));
     let folder = std::env::current_dir()
         .ok()

@@ -50,7 +50,7 @@ impl Options {
 #[derive(Debug)]
 pub struct Grafted {
     pub record: Record,
-    pub tail_form: &'static str,
+    pub replaced: &'static str,
     pub output: ValueInfo,
     pub changes: Changes,
 }
@@ -88,24 +88,21 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
     clamps::respell(model, &name)?;
     let (source, mut options) = (model.clone(), options.clone());
     let index = Index::new(&source.graph);
-    let (kept, tail_form) =
+    let (kept, replaced) =
         match tail::find(&index, tail::choose_output(&source.graph, Some(&name))?)? {
             Ending::Pcm(tail) => {
-                let (form, is_kept) = (
-                    tail.form(),
-                    clips_planar_audio(model, &name, &tail, options.time_axis),
-                );
+                let is_kept = clips_planar_audio(model, &name, &tail, options.time_axis);
                 if !is_kept {
                     tail::strip(model, &name)?;
                     clamps::remove_final(model, &name)?;
                     options.pcm = true;
                 }
-                (is_kept.then_some(tail), form)
+                (is_kept.then_some(tail), "the clip and the cast to integers")
             }
             Ending::Float if clamps::remove_final(model, &name)? => {
-                (None, "a clamp on float audio")
+                (None, "the clamp on its float audio")
             }
-            Ending::Float => (None, "none (float audio)"),
+            Ending::Float => (None, "nothing, since the decoder emits floats"),
         };
     let mut graft = Graft {
         patch: Patch::new(model, PREFIX),
@@ -150,7 +147,7 @@ pub fn apply(model: &mut Model, options: &Options) -> Result<Grafted> {
     patch.apply(model)?;
     Ok(Grafted {
         record,
-        tail_form,
+        replaced,
         output,
         changes: Changes::between(&source.graph, &model.graph),
     })

@@ -247,8 +247,8 @@ fn describe_graft(grafted: &graft::Grafted, options: &graft::Options) -> Vec<Str
         Mode::Limiter => format!("reference, {ceiling}, {} Hz", params.sample_rate()),
     };
     let mut lines = vec![
-        format!("splice point: {:?}", grafted.record.splice),
-        format!("tail found: {}", grafted.tail_form),
+        format!("raw audio: {:?}", grafted.record.splice),
+        format!("replaced: {}", grafted.replaced),
         format!("limiter: {limiter}"),
     ];
     if grafted.record.is_streaming() {

@@ -48,8 +48,10 @@ pub fn settle(
         (_, Some(why)) if keys.windowed == Some(true) && codec.context(kind) == found => {
             bail!("codec.windowed is true, but {why}; leave that key out")
         }
-        (_, Some(why)) => log::info!("found: the {half}oder's context is unbounded, since {why}"),
-        (Some(context), None) => log::info!("found: the {half}oder's context is {context}"),
+        (_, Some(why)) => log::info!(
+            "found: the {half}oder's output may depend on input at any distance, since {why}"
+        ),
+        (Some(context), None) => log::info!("found: the {half}oder's output depends on {context}"),
         (None, None) => {}
     }
     if let Some(own) = stated
@@ -57,7 +59,7 @@ pub fn settle(
         .filter(|&own| codec.context(kind) != Some(own))
     {
         log::warn!(
-            "codec.{half}oder_context is {own}, which is too little, so the graph's is used"
+            "codec.{half}oder_context is too small at {own}, so what the graph shows is used"
         );
     }
     (keys.decoder_context, keys.decoder_overlap) = (codec.decoder_context, codec.decoder_overlap);

@@ -130,15 +130,11 @@ impl<'a> SourceModel<'a> {
         let shapes = profiles.iter().flat_map(|profile| profile.max.0.values());
         let longest = shapes.filter_map(|shape| shape.last()).max().unwrap_or(&0);
         let longest = longest / spec.recipe.steps_per_latent(self.kind);
-        let tuning = match member {
-            Member::Steps => spec.tuning,
-            _ => self.tuning_of(member),
-        };
         Ok(Passes {
             deterministic: spec.recipe.deterministic,
             starts_from_float32: self.held != wanted,
             layers,
-            tuning: Some((tuning, longest.max(MOST_LATENTS as u64))),
+            tuning: Some((self.tuning_of(member), longest.max(MOST_LATENTS as u64))),
             noise: Some((
                 spec.time_inputs(self.kind, &self.source.graph),
                 spec.most_batch(self.kind),
@@ -158,7 +154,8 @@ impl<'a> SourceModel<'a> {
         // An encoder has a reference only where it is narrowed, and no rewrite goes unchecked.
         let is_unchecked = self.kind == Kind::Enc && !self.is_narrowed();
         match self.spec.tuning {
-            _ if member.is_reference() || member.is_steps() => Tuning::Exact,
+            _ if member.is_reference() || member == Member::EncoderSteps => Tuning::Exact,
+            Tuning::Fast if member == Member::Steps => Tuning::Layout,
             Tuning::Layout if is_unchecked => Tuning::Exact,
             tuning => tuning,
         }
@@ -256,7 +253,7 @@ impl<'a> SourceModel<'a> {
             }
             Some(Err(why)) if !self.source.graph.has_state() => {
                 log::info!(
-                    "found: the {}oder has no step graph, since {why:#}",
+                    "found: the {}oder cannot be rewritten to keep state, since {why:#}",
                     kind.prefix()
                 );
                 false
@@ -380,9 +377,9 @@ impl<'a> SourceModel<'a> {
                 _ => (&tuned, Stage::Tail..),
             };
             let made = self.passes(member)?.apply(start, rest);
-            let (mut model, lines) = made.with_context(|| format!("cannot graft {what}"))?;
+            let (mut model, _) = made.with_context(|| format!("cannot graft {what}"))?;
             if member == Member::Limited {
-                log::info!("grafted the limiter ({})", lines[..2].join("; "));
+                log::info!("putting the limiter in the decoder");
             }
             if self.kind == Kind::Dec {
                 self.name_audio(&mut model);

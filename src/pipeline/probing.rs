@@ -133,7 +133,9 @@ impl Pipeline {
         });
         if margins.is_some() {
             recipe.codec.decoder_overlap.get_or_insert(overlap);
-            log::info!("found: windows of up to {window} latents, which overlap by {overlap}");
+            log::info!(
+                "found: a long signal runs in windows of up to {window} latents, which overlap by {overlap}"
+            );
         }
         if recipe.decoder.profiles.is_empty() && !half.has_profiles() {
             let graph = &half.source().graph;
@@ -159,7 +161,7 @@ impl Pipeline {
     }
 
     fn probe_decoder(&self, spec: &CodecSpec, half: &SourceModel) -> Result<Findings> {
-        log::info!("probing the decoder");
+        log::info!("trying the decoder on a few short inputs");
         let example = spec
             .inputs
             .first()
@@ -392,14 +394,22 @@ fn describe(found: &Findings, hop: Hop) -> Vec<String> {
         format!("the input {name:?} is {data_type} {}", listed(&input.shape))
     });
     let mut lines = Vec::from_iter(inputs);
+    let lengths = match (found.most, found.step) {
+        (Some(only), _) => format!("exactly {only}"),
+        (None, 1) => format!("{} or more", found.least),
+        (None, step) => format!("{} or more, in multiples of {step}", found.least),
+    };
     lines.push(format!(
-        "time is on axis {} of the audio, the hop is {hop} and the channels are {}",
-        found.time_axis, found.channels
+        "L counts latents, the input's steps in time, and a call takes {lengths}"
     ));
-    lines.push(format!("the least length is {}", found.least));
-    lines.extend(
-        (found.step > 1).then(|| format!("it takes only multiples of {} latents", found.step)),
-    );
+    let layout = match found.channels {
+        1 => "mono".into(),
+        channels => format!("{channels}-channel"),
+    };
+    lines.push(format!(
+        "each latent gives {hop} of {layout} audio, which has time on axis {}",
+        found.time_axis
+    ));
     lines.extend(
         found
             .codebook_size

@@ -32,7 +32,10 @@ impl Claim {
     fn sentences(self) -> [&'static str; 2] {
         match self {
             Self::Exact => ["The limiter is exact", "The limiter is not exact"],
-            Self::Trunk => ["The twins share a trunk", "The twins do not share a trunk"],
+            Self::Trunk => [
+                "The two decoders differ only in the limiter",
+                "The two decoders differ in more than the limiter",
+            ],
             Self::ErrorBound => [
                 "Each model is within its error bound",
                 "A model is outside its error bound",

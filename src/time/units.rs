@@ -77,14 +77,15 @@ impl Hop {
     }
 }
 
+/// What one latent gives.
 impl fmt::Display for Hop {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { frames, latents } = *self;
         match latents {
-            1 => write!(out, "{frames}"),
+            1 => write!(out, "{frames} frames"),
             _ => {
                 let each = frames as f64 / latents as f64;
-                write!(out, "{each:.2} ({frames} frames for {latents} latents)")
+                write!(out, "{frames}/{latents} = {each:.2} frames")
             }
         }
     }

@@ -56,7 +56,7 @@ pub fn of_decoder(
     (pair, model): (&Pair, &Runnable),
     raw: &RawAudio,
 ) -> Result<DecoderSteps> {
-    log::info!("decoding in steps");
+    log::info!("decoding as a stream");
     let (store, spec, wide) = (Store::new()?, loader.spec(), in_float32(model, &None)?);
     let (is_narrow, wide) = (wide.is_some(), wide.unwrap_or(model.clone()));
     let graph = wide

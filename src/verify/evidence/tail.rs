@@ -246,7 +246,7 @@ impl Tail {
         material: &Material,
         takes_ceiling: bool,
     ) -> Result<Vec<TailCalls>> {
-        log::info!("running the suite through the tail");
+        log::info!("running test signals through the limiter alone");
         let (mut all, own) = (self.run_signals(spec, material)?, self.params);
         for found in &mut all {
             let profile = found.profile;

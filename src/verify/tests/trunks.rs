@@ -96,7 +96,7 @@ fn a_difference_that_no_case_shows_fails() {
     assert!(assert_has(&run, Status::Fail, "twins.trunk").contains("t/Where"));
     assert_eq!(
         run.claims[1].to_string(),
-        "The twins do not share a trunk: twins.trunk failed"
+        "The two decoders differ in more than the limiter: twins.trunk failed"
     );
 }
 
@@ -157,7 +157,7 @@ fn plans_without_graphs_are_not_said_to_share_a_trunk() {
     );
     assert!(
         assert_has(&run, Status::Fail, "run.claims")
-            .contains("It is not shown that the twins share a trunk")
+            .contains("It is not shown that the two decoders differ only in the limiter")
     );
 }
 
