@@ -57,7 +57,7 @@ fn inspect_explains_a_graph() {
         &[
             "2 samel::diff_attn_swa",
             "2 blocks, width 128, 2 heads",
-            "unknown bytes",
+            "\"latent\" float32 [1, 256, latent_length]\n",
             "float32, bounded",
             "4096 frames for each latent",
             "2 latents of the past and 2 of the future",

@@ -194,7 +194,7 @@ fn a_code_outside_the_codebook_is_refused_with_its_position() {
 
 #[test]
 fn endless_memory_is_found_and_gets_one_call() {
-    with_codec(Memory::Endless, "")
+    let ran = with_codec(Memory::Endless, "")
         .run(&format!("{PIPELINE} --kind dec"))
         .exits(
             0,
@@ -204,6 +204,7 @@ fn endless_memory_is_found_and_gets_one_call() {
                 "goes in one call",
             ],
         );
+    assert!(!ran.stderr.contains("Int64 binding"), "{}", ran.stderr);
 }
 
 #[test]

@@ -184,7 +184,7 @@ fn a_streaming_form_stands_in_for_its_outdated_twin_and_for_no_other_codec() {
     folder.ok(&format!("{PIPELINE} --precision fp16"));
     folder
         .run(&format!("{DECODE} --chunk 4"))
-        .exits(2, &["choose one"]);
+        .exits(2, &["choose one with --variant and --precision"]);
 }
 
 #[test]

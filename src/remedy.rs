@@ -12,6 +12,8 @@ pub enum Remedy {
     GiveProfiles,
     /// Give an encoder.
     GiveEncoder,
+    /// Choose among a folder's codecs.
+    NameCodec,
     /// Name the output that is the audio.
     NameOutput,
     /// Say which output feeds which input on the next call.

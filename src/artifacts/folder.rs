@@ -6,6 +6,7 @@ use super::{CodecSpec, INDEX, LOCK, Member, Names, Overrides, REPORT};
 use crate::backend::tensorrt::{Targets, plan};
 use crate::backend::{Backend, GraphSource, Runnable, Runtime};
 use crate::files;
+use crate::remedy::Remedy;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -120,8 +121,8 @@ impl Index {
             0 => bail!("{folder} has no such {half}oder; it has {}", list(&others)),
             1 => Ok(fitting.remove(0)),
             _ => bail!(
-                "{folder} holds {}; choose one by its variant and precision",
-                list(&fitting)
+                Remedy::NameCodec
+                    .cures(format!("{folder} holds several codecs: {}", list(&fitting)))
             ),
         }
     }

@@ -60,12 +60,14 @@ fn binding(binding: &BindingSpec) -> String {
             .collect();
         Dim::list(&dims)
     });
+    let bytes = binding
+        .bytes
+        .map_or(String::new(), |it| format!(", {it} bytes"));
     format!(
-        "{:?} {} {}, {} bytes",
+        "{:?} {} {}{bytes}",
         binding.name,
         binding.data_type,
-        or_unknown(sizes),
-        or_unknown(binding.bytes)
+        or_unknown(sizes)
     )
 }
 
@@ -163,7 +165,9 @@ fn lines(summary: &Summary) -> Vec<String> {
     rows.add("vocoder", vocoder(&summary.vocoder_start));
     rows.add_or("random", &summary.random_operators, "none");
     let found = match (&tail.form, &tail.splice) {
-        (Some(form), Some(splice)) => format!("{form}; splice point {splice:?}"),
+        (Some(form), Some(splice)) => {
+            format!("a clip and a cast ({form}) of the raw audio {splice:?}")
+        }
         _ => format!("none: {}", or_unknown(tail.reason.as_ref())),
     };
     rows.add("tail", [found]);
@@ -213,9 +217,11 @@ fn add_time(rows: &mut Rows, time: &TimeSummary) {
     rows.add("reach", [reach].into_iter().chain(layers));
     rows.add(
         "period",
-        [period.to_string()]
-            .into_iter()
-            .chain(set_by(&time.period_set_by)),
+        [format!(
+            "{period}, the least shift in latents that only shifts the output"
+        )]
+        .into_iter()
+        .chain(set_by(&time.period_set_by)),
     );
     let latency = time.latency.filter(|_| !time.is_encoder);
     rows.add(

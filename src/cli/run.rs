@@ -41,7 +41,7 @@ pub fn pipeline(arguments: Arguments) -> Result<Status> {
     if status == Status::Pass && report.0.runs.iter().any(Run::has_decoders) {
         let folder = quoted(pipeline.out.as_os_str()).unwrap_or("DIR".into());
         log::info!(
-            "to decode your latents: engine-build decode LATENTS.npy OUT.wav --engines {folder}"
+            "to decode your latents, run `engine-build decode LATENTS.npy OUT.wav --engines {folder}`"
         );
     }
     Ok(status)

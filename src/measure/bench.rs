@@ -206,7 +206,7 @@ impl Request<'_> {
                 if session.check_admits(&inputs, profile_choice).is_err() {
                     continue;
                 }
-                log::info!("timing {} at {latents} latents", files::name_of(path));
+                log::info!("timing {} at a length of {latents}", files::name_of(path));
                 let [engine, end_to_end] =
                     self.times(&mut timed, &inputs, profile_choice, Chunking::OneCall)?;
                 let [p50_ms, p90_ms, p99_ms] =

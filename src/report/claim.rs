@@ -83,6 +83,12 @@ impl fmt::Display for Finding {
         let (text, checks) = (&self.text, self.checks.join(", "));
         match (&self.denial, self.status) {
             (Some(denial), _) => write!(out, "{denial}: {checks} failed"),
+            (_, Status::Pass) if checks.is_empty() && text == Claim::Seamless.sentences()[0] => {
+                write!(
+                    out,
+                    "There are no windows or streams: each signal goes in one call"
+                )
+            }
             (_, Status::Pass) if checks.is_empty() => write!(out, "{text}: everything is float32"),
             (_, Status::Pass) => write!(out, "{text}: shown by {checks}"),
             _ => write!(

@@ -13,6 +13,7 @@ fn wordings(remedy: Remedy) -> &'static [&'static str] {
             "pass --encoder, or give --inputs",
             "give a --latent",
         ],
+        Remedy::NameCodec => &["choose one with --variant and --precision"],
         Remedy::NameOutput => &[
             "name the audio with --output",
             "name the audio as decoder.output in the --recipe",

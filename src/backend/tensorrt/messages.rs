@@ -36,6 +36,8 @@ pub(super) unsafe extern "C" fn receive(severity: i32, message: *const c_char) {
     let message = unsafe { CStr::from_ptr(message) }.to_string_lossy();
     let message = message.trim();
     let level = match severity {
+        // The parser says this of every int64 input, and the runner binds each as it is declared.
+        WARNING if message.ends_with("has Int64 binding.") => log::Level::Debug,
         WARNING => log::Level::Info,
         ..=INFO => log::Level::Debug,
         _ => log::Level::Trace,

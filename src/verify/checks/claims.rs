@@ -115,8 +115,11 @@ fn finding(claim: Claim, needs: &[Id], checks: &[Check]) -> Finding {
     }
     let missing = needs.iter().filter(|id| shown_by(checks, id).is_none());
     let wanting = Vec::from_iter(missing.cloned().chain(failed(Bearing::Undermines)));
+    let shown = needs.iter().filter_map(|id| shown_by(checks, id));
+    // A check of one call covers for seams that there are not, but it shows nothing of windows.
+    let shows = |id: &Id| claim != Claim::Seamless || id.bearing(claim) == Some(Bearing::Disproves);
     match wanting.is_empty() {
-        true => claim.shown_by(needs.iter().filter_map(|id| shown_by(checks, id)).collect()),
+        true => claim.shown_by(shown.filter(shows).collect()),
         false => claim.not_shown_without(wanting),
     }
 }

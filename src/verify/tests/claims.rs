@@ -119,15 +119,14 @@ fn a_stored_claim_needs_no_denial() {
 }
 
 #[test]
-fn a_skip_says_what_covers_its_claim() {
+fn no_check_is_said_to_show_windows_that_there_are_not() {
     let subject = with_codec(subject_of(ordinary(&plain_decoder())), |codec| {
         codec.windowed = false
     });
     let run = verified_with(&subject, &Selection::default()).unwrap();
     assert_passes(&run);
-    assert!(
-        assert_has(&run, Status::Skip, "codec.windows").contains("shown by codec.exact-reference")
-    );
+    assert!(assert_has(&run, Status::Skip, "codec.windows").contains("There are no windows"));
+    assert!(run.claims[3].checks.is_empty(), "{}", run.claims[3]);
 }
 
 #[test]
