@@ -14,12 +14,13 @@ import engine_build
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_first_example_of_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_first_example_of_a_page_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     save_vocoder("vocoder.onnx")
     names = {"latent": latent(40), "chunk": latent(20), "audio": np.full((4800, 2), 2.0)}
     exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1], names)  # noqa: S102
     assert names["pcm"].shape == (40 * 256, 1) and names["pcm"].dtype == np.int16
+    assert capsys.readouterr().out in (ROOT / page).read_text()
 
 
 def test_a_build_needs_neither_cargo_nor_a_compiler(tmp_path):
