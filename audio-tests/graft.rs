@@ -21,7 +21,7 @@ fn graft_says_what_it_did() {
         .exits(
             0,
             &[
-                "raw audio:  \"/Cast_1_output_0\"",
+                "raw audio: \"/Cast_1_output_0\"",
                 "Clip node \"/Clip\"",
                 "1 Round",
                 "ceiling -1dB",
