@@ -59,10 +59,10 @@ impl Decoders<'_> {
             .err()
             .map(|error| format!("the tail cannot be cut out: {error:#}"));
         let cut = cut.as_ref().ok();
-        let tail =
-            cut.map(|cut| Tail::open(loader, material, &pair.limited, cut.tail.clone(), raw));
-        let mut tail = tail.transpose()?;
-        let limited = limited::gather(loader, material, pair, &noclip, tail.as_mut())?;
+        let tail_of =
+            |cut: &Cut| Tail::open(loader, material, &pair.limited, cut.tail.clone(), raw);
+        let on_cpu = cut.filter(|_| !loader.runs_engines()).map(tail_of);
+        let limited = limited::gather(loader, material, pair, &noclip, on_cpu.transpose()?)?;
         let forms = cut
             .filter(|_| !is_float)
             .map(|cut| truncated_and_rounded(loader, material, &pair.limited, &cut.tail, raw));
@@ -90,7 +90,7 @@ impl Decoders<'_> {
         );
 
         let mut cause = None;
-        if let Some((cut, tail)) = cut.zip(tail) {
+        if let Some(cut) = cut {
             let probe = Probe {
                 loader,
                 limited: &pair.limited,
@@ -99,7 +99,7 @@ impl Decoders<'_> {
             };
             self.drive(&probe, &mut tallies)?;
             cause = first_inexact.map(|call| diagnosis::of_probe(expectation, probe.repeat(call)));
-            tallies.extend(self.tail_route(cut, tail, raw, &mut run.checks)?);
+            tallies.extend(self.tail_route(cut, tail_of(cut)?, raw, &mut run.checks)?);
         }
         run.checks.extend(why_no_tail.as_ref().map(|reason| {
             let [tail, codec] =

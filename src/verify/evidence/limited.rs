@@ -52,12 +52,13 @@ pub struct OwnNoise {
     pub noclip: Stored,
 }
 
+/// `tail` stands in for the limited decoder in the calls at a profile's bounds.
 pub fn gather(
     loader: &Loader,
     material: &Material,
     pair: &Pair,
     noclip: &Noclip,
-    tail: Option<&mut Tail>,
+    mut tail: Option<Tail>,
 ) -> Result<Limited> {
     let (raw, store, mut found) = (&noclip.raw, &Store::new()?, Limited::default());
     let Some(typical) = raw.typical(loader.spec().params().ceiling) else {
@@ -72,7 +73,7 @@ pub fn gather(
         raw.profile_count
     );
     check_streams(loader.spec(), &limited.session)?;
-    let mut tail = tail.filter(|_| !loader.runs_engines());
+
     for (done, recorded) in raw.calls.iter().enumerate() {
         progress::step("decoding with the limiter", done, raw.calls.len());
         // One trunk makes the same audio twice, so a long derived call needs only the tail.
@@ -95,6 +96,8 @@ pub fn gather(
         };
         found.calls.push(emitted(recorded, store.keep(&pcm)?));
     }
+    // ONNX Runtime keeps much of its longest call's memory.
+    drop(tail);
     let stimuli = stimuli::for_decoder(material, &limited, &raw.all_calls())?;
     found.behaviour = behaviour::gather(loader, &mut limited.session, None, &stimuli)?;
     if limited.session.takes_ceiling() {
