@@ -20,7 +20,7 @@ const ROUNDING: f64 = 1e-6;
 /// The nodes behind a tensor that is shown to hold whole numbers.
 const MOST_NODES: usize = 64;
 
-/// What can be added to `sum` without changing any output.
+/// What can be added to `sum` without changing any output, any number of times to each element.
 pub fn cycle_of(index: &Index, sum: &str) -> Option<f64> {
     match unchanged_by(index, sum, 1.0) {
         Ok(()) => Some(1.0),
@@ -28,41 +28,73 @@ pub fn cycle_of(index: &Index, sum: &str) -> Option<f64> {
     }
 }
 
+/// By how much a tensor changes: an unknown whole multiple of each amount, summed. An amount's key
+/// is the tensor whose elements it counts for, since only an element's own count cancels its count.
+type Shift<'a> = Vec<(&'a str, f64)>;
+
+/// Of two tensors, each times a factor.
+fn combined<'a>(terms: [(&Shift<'a>, f64); 2]) -> Shift<'a> {
+    let mut sum = Shift::new();
+    for (shift, factor) in terms {
+        for &(key, amount) in shift {
+            let amount = amount * factor;
+            match sum.iter_mut().find(|(own, _)| *own == key) {
+                Some((_, own)) if (*own + amount).abs() <= ROUNDING * amount.abs() => *own = 0.0,
+                Some((_, own)) => *own += amount,
+                None => sum.push((key, amount)),
+            }
+        }
+    }
+    sum.retain(|(_, amount)| *amount != 0.0);
+    sum
+}
+
 /// Follows what is added through the graph. The error has another amount to try, if one may do.
-fn unchanged_by(index: &Index, sum: &str, added: f64) -> Result<(), Option<f64>> {
-    let mut shifts = HashMap::from([(sum, added)]);
-    let is_shifted = |shifts: &HashMap<&str, f64>, node: &Node| {
-        node.reads().iter().any(|it| shifts.contains_key(it))
-    };
+fn unchanged_by<'a>(index: &Index<'a>, sum: &'a str, added: f64) -> Result<(), Option<f64>> {
+    let (mut shifts, none) = (HashMap::from([(sum, vec![(sum, added)])]), Shift::new());
     for node in &index.graph.node {
-        if !is_shifted(&shifts, node) || node.is("Shape") || node.is_random() {
+        let shifted = node
+            .reads()
+            .iter()
+            .filter(|it| shifts.contains_key(*it))
+            .count();
+        if shifted == 0 || node.is("Shape") || node.is_random() {
             continue;
         }
-        let [left, right] = [0, 1].map(|at| shifts.get(node.input_at(at)).copied().unwrap_or(0.0));
-        let number = |at| index.scalar(node.input_at(at)).ok_or(None);
-        let in_cycles = |cycle: f64| {
-            let count = left / cycle;
-            let is_whole = count.round() != 0.0 && (count / count.round() - 1.0).abs() < ROUNDING;
-            is_whole
-                .then_some(count.round())
-                .ok_or(Some((added / count).abs()))
+        let [left, right] = [0, 1].map(|at| shifts.get(node.input_at(at)).unwrap_or(&none));
+        let (output, number) = (node.output_at(0), |at| {
+            index.scalar(node.input_at(at)).ok_or(None)
+        });
+        let scaled = |shift, factor| combined([(shift, factor), (&none, 0.0)]);
+        let is_in_cycles = |cycle: f64| {
+            left.iter().try_for_each(|(_, amount)| {
+                let count = amount / cycle;
+                let is_whole =
+                    count.round() != 0.0 && (count / count.round() - 1.0).abs() < ROUNDING;
+                is_whole.then_some(()).ok_or(Some((added / count).abs()))
+            })
         };
         let shift = match node.standard_op() {
-            "Add" => left + right,
-            "Sub" => left - right,
-            "Mul" if right == 0.0 => left * number(1)?,
-            "Mul" => right * number(0)?,
-            _ if right != 0.0 => return Err(None),
-            "Div" => left / number(1)?,
-            "Neg" => -left,
-            "Floor" => in_cycles(1.0)?,
-            "Sin" | "Cos" => in_cycles(TAU).map(|_| 0.0)?,
-            "Mod" => in_cycles(number(1)?).map(|_| 0.0)?,
-            op if MOVING.contains(&op) || node.is_retyping() => left,
+            "Add" => combined([(left, 1.0), (right, 1.0)]),
+            "Sub" => combined([(left, 1.0), (right, -1.0)]),
+            "Mul" if right.is_empty() => scaled(left, number(1)?),
+            "Mul" => scaled(right, number(0)?),
+            _ if left.is_empty() || shifted > 1 => return Err(None),
+            "Div" => scaled(left, number(1)?.recip()),
+            "Neg" => scaled(left, -1.0),
+            "Floor" => is_in_cycles(1.0).map(|()| left.clone())?,
+            "Sin" | "Cos" => is_in_cycles(TAU).map(|()| Shift::new())?,
+            "Mod" => {
+                let divisor = is_in_cycles(number(1)?).and(number(1))?;
+                // C's remainder has the sign of the sum, which whole cycles can change.
+                Vec::from_iter((node.int("fmod") == Some(1)).then_some((output, divisor)))
+            }
+            _ if node.is_retyping() => left.clone(),
+            op if MOVING.contains(&op) && left.len() == 1 => vec![(output, left[0].1)],
             _ => return Err(None),
         };
-        if shift.abs() > ROUNDING * left.abs().max(right.abs()) {
-            shifts.insert(node.output_at(0), shift);
+        if !shift.is_empty() {
+            shifts.insert(output, shift);
         }
     }
     let is_changed = shifts.keys().any(|name| index.is_output(name));

@@ -9,6 +9,7 @@ mod lowerings;
 mod masks;
 mod noise;
 mod old_opsets;
+mod phases;
 mod precision;
 mod rewrites;
 mod stand_ins;
