@@ -1,21 +1,10 @@
 //! Elu. TensorRT-RTX has the operator, but fails on it after a recurrent layer, as in EnCodec.
 
 use super::site::Site;
-use crate::onnx::{Index, Node};
-use anyhow::{Result, ensure};
-
-fn follows_recurrence(index: &Index, node: &Node) -> bool {
-    let earlier = index.upstream(node.inputs(), |_| false).into_iter();
-    earlier
-        .filter_map(|it| index.producer(it))
-        .any(Node::is_recurrent)
-}
+use anyhow::Result;
 
 pub(super) fn body(site: &mut Site) -> Result<Vec<String>> {
-    ensure!(
-        follows_recurrence(site.index, site.node),
-        "TensorRT builds it as it is"
-    );
+    site.require_recurrence()?;
     let (input, patch) = (site.computed_input(0)?, &mut *site.patch);
     let (zero, one) = (patch.scalar("zero", 0.0), patch.scalar("one", 1.0));
     let negative = patch.op("Min", &[&input, &zero]);

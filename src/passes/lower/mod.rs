@@ -9,6 +9,7 @@ mod fourier;
 mod masked_division;
 mod norms;
 mod overlap_add;
+mod resize;
 mod scatter;
 mod site;
 mod turns;
@@ -86,6 +87,7 @@ const STANDARD: &[Lowering] = &[
     standard("CumSum", 2..=2, turns::body),
     standard("DFT", 1..=3, fourier::dft),
     standard("Elu", 1..=1, elu::body),
+    standard("Resize", 1..=4, resize::body),
     standard("STFT", 2..=4, fourier::stft),
     standard("ScatterElements", 3..=3, scatter::body),
     standard("ScatterND", 3..=3, scatter::body),

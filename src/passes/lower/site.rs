@@ -1,7 +1,7 @@
 //! A node to lower, and the patch that takes its body.
 
 use crate::onnx::{DataType, Index, Node, Patch, Types};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -29,6 +29,14 @@ pub(super) struct Site<'a> {
 }
 
 impl Site<'_> {
+    /// For an operator that TensorRT-RTX fails on only after a recurrent layer.
+    pub fn require_recurrence(&self) -> Result<()> {
+        let earlier = self.index.upstream(self.node.inputs(), |_| false);
+        let mut nodes = earlier.into_iter().filter_map(|it| self.index.producer(it));
+        ensure!(nodes.any(Node::is_recurrent), "TensorRT builds it as it is");
+        Ok(())
+    }
+
     /// None for an omitted input.
     pub fn input_as(&mut self, position: usize, data_type: DataType) -> Option<String> {
         let name = Some(self.node.input_at(position)).filter(|name| !name.is_empty())?;

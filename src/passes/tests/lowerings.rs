@@ -279,6 +279,46 @@ fn elu_after_a_recurrent_layer_agrees_with_any_slope() {
     }
 }
 
+#[test]
+fn a_resize_after_a_recurrent_layer_agrees_in_every_mode() {
+    let modes = [
+        ("mode", "linear"),
+        ("nearest_mode", "floor"),
+        ("nearest_mode", "ceil"),
+        ("nearest_mode", "round_prefer_ceil"),
+        ("nearest_mode", "round_prefer_floor"),
+    ];
+    for (name, mode) in modes {
+        for (places, times) in [
+            ("asymmetric", 2.0),
+            ("asymmetric", 3.0),
+            ("half_pixel", 5.0),
+            ("pytorch_half_pixel", 4.0),
+        ] {
+            let case = Case::new(13, &[("x", &[-9, 1, 1])], |patch| {
+                let [own, earlier] = [(); 2].map(|()| layer_weights(patch, &[1, 1, 1], 1));
+                let hidden = patch.op_with(
+                    "RNN",
+                    &["x", &own, &earlier],
+                    [Attribute::int("hidden_size", 1)],
+                );
+                let rows = patch.transpose(&hidden, &[1, 2, 3, 0]);
+                let scales = patch.constant(
+                    "scales",
+                    TensorProto::from_f32(&[4], &[1.0, 1.0, 1.0, times]),
+                );
+                let settings = [(name, mode), ("coordinate_transformation_mode", places)];
+                let settings = settings.map(|(name, value)| Attribute::text(name, value));
+                vec![patch.op_with("Resize", &[&rows, "", &scales], settings)]
+            });
+            let lowered = case.assert_agrees("Resize", 1e-6, (mode, places, times));
+            if (mode, places) == ("linear", "half_pixel") {
+                case.assert_builds(&lowered);
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Attention {
     merged: bool,
