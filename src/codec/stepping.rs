@@ -29,11 +29,10 @@ impl Scheduler {
         &mut self,
         lengths: impl Iterator<Item = usize> + Clone,
     ) -> Option<&mut Self> {
-        let has_batch = self
-            .stepper
-            .as_ref()?
-            .most_batch()
-            .is_ok_and(|most| most > 1);
+        let stepper = self.stepper.as_ref()?;
+        let shortest = stepper.session.steps.as_ref()?.shortest_signal;
+        let can_share = stepper.most_batch().is_ok_and(|most| most > 1)
+            && lengths.clone().all(|it| it >= shortest);
         let planner = self.planner(None).ok()?;
         let is_too_long = |length| {
             length > planner.full_width() && planner.check(Progress::default(), length).is_err()
@@ -42,7 +41,7 @@ impl Scheduler {
             Chunking::OneCall => false,
             Chunking::Chunks(_) => true,
             Chunking::Windows => {
-                has_batch && lengths.clone().min() != lengths.clone().max() || { lengths }
+                can_share && lengths.clone().min() != lengths.clone().max() || { lengths }
                     .any(is_too_long)
             }
         };

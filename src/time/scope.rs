@@ -2,11 +2,13 @@
 
 use super::inputs::{Inputs, Size};
 use super::units::{SLACK, is_whole};
-use crate::onnx::{Extent, Graph, Index, Sizes, Types};
+use crate::onnx::{Extent, Graph, Index, Node, Sizes, Types};
 
 /// Formulas must hold from this length on. A shorter call can differ only where a slice or a mask is
 /// cut short by an end of the signal, which the reach allows for.
 const LEAST_LENGTH: i64 = 32;
+/// No pooling or Resize needs more latents for its first places.
+const MOST_DEGENERATE: i64 = 4096;
 /// The value of the open size wherever a number is needed. Nearly any divisor divides it.
 const EXAMPLE: i64 = 720_720;
 /// The length while the batch is open.
@@ -31,6 +33,19 @@ pub struct Scope<'a> {
     fixed: Option<i64>,
 }
 
+fn sizes_for(graph: &Graph, inputs: &Inputs, length: Option<Extent>, batch: Extent) -> Sizes {
+    let size = |size: &Size| match *size {
+        Size::Fixed(size) => Some(i64::try_from(size).ok()?.into()),
+        Size::PerLatent(rate) => length.as_ref()?.scaled(rate.try_into().ok()?),
+        Size::Batch => Some(batch.clone()),
+        Size::Any => Some(1.into()),
+    };
+    let shapes = inputs.shapes.iter().filter_map(|(name, sizes)| {
+        Some((&**name, sizes.iter().map(size).collect::<Option<_>>()?))
+    });
+    Sizes::given(graph, shapes)
+}
+
 impl<'a> Scope<'a> {
     pub fn new(graph: &'a Graph, inputs: &Inputs, along: Along) -> Self {
         let (fixed, step) = (inputs.fixed_length(graph), inputs.step as i64);
@@ -42,24 +57,56 @@ impl<'a> Scope<'a> {
                 (Some(fixed.unwrap_or(usual).into()), Extent::variable(2))
             }
         };
-        let size = |size: &Size| match *size {
-            Size::Fixed(size) => Some(i64::try_from(size).ok()?.into()),
-            Size::PerLatent(rate) => length.as_ref()?.scaled(rate.try_into().ok()?),
-            Size::Batch => Some(batch.clone()),
-            Size::Any => Some(1.into()),
-        };
-        let shapes = inputs.shapes.iter().filter_map(|(name, sizes)| {
-            Some((&**name, sizes.iter().map(size).collect::<Option<_>>()?))
-        });
         let is_time = along == Along::Time;
         Self {
             index: Index::new(graph),
-            sizes: Sizes::given(graph, shapes),
+            sizes: sizes_for(graph, inputs, length, batch),
             types: Types::infer(graph),
             along,
             unit: if is_time { step as f64 } else { 1.0 },
             fixed: fixed.filter(|_| is_time),
         }
+    }
+
+    /// The least length, from `least` on, at which the formulas hold, as they do at any above it.
+    pub fn shortest_regular(&self, inputs: &Inputs, least: usize) -> usize {
+        let (graph, step) = (self.index.graph, inputs.step as i64);
+        let formulas = |name, count: i64| {
+            let extents = self.sizes.shape(name)?.iter();
+            extents.map(|it| it.at(count)).collect::<Option<Vec<_>>>()
+        };
+        let is_degenerate = |count: &i64| {
+            let mut nodes = graph.node.iter();
+            nodes.any(|node| self.is_degenerate(node, *count) == Some(true))
+        };
+        let is_cut_short = |count: &i64| {
+            let own = sizes_for(graph, inputs, Some((count * step).into()), 1.into());
+            graph.node.iter().flat_map(Node::outputs).any(|name| {
+                let both = own.dims(name).zip(formulas(name, *count));
+                both.is_some_and(|(own, formulas)| own != formulas)
+            })
+        };
+        let first = least.div_ceil(inputs.step) as i64;
+        let first = first
+            + (first..first + MOST_DEGENERATE)
+                .take_while(is_degenerate)
+                .count() as i64;
+        let last_odd = (first..(LEAST_LENGTH + step - 1) / step).rfind(is_cut_short);
+        (last_odd.map_or(first, |count| count + 1) * step) as usize
+    }
+
+    /// Whether a node has so few places that runtimes treat it in a way of their own.
+    fn is_degenerate(&self, node: &Node, count: i64) -> Option<bool> {
+        let is_pooling = node.standard_op().ends_with("Pool");
+        (is_pooling || node.is("Resize")).then_some(())?;
+        let (axis, _) = self.open_axis(node.output_at(0))?;
+        let [from, to] =
+            [node.input_at(0), node.output_at(0)].map(|it| self.sizes.shape(it)?.get(axis));
+        let (is_scaled, from, to) = (from != to, from?.at(count)?, to?.at(count)?);
+        let is_centred = node.text("coordinate_transformation_mode") == Some(b"pytorch_half_pixel");
+        // The step of a linear Resize copies such a signal, as they do.
+        let is_copied = is_scaled && from == to && node.text("mode") != Some(b"linear");
+        Some(to < 1 || !is_pooling && (is_copied || is_centred && to == 1 && from > 1))
     }
 
     pub fn is_fixed(&self) -> bool {

@@ -12,8 +12,8 @@ impl Sizes {
         Self::of_inputs(graph).infer(graph, |_| None)
     }
 
-    /// The same for inputs of these shapes. A length that a Resize scales by a fraction may be one
-    /// more or less in a runtime, which computes it in float32.
+    /// The same for inputs of these shapes. A Resize may scale by a fraction, if float32 gives that
+    /// fraction's lengths.
     pub fn given<'n>(graph: &Graph, inputs: impl Iterator<Item = (&'n str, Vec<Extent>)>) -> Self {
         let sizes = Self {
             shapes: inputs.map(|(name, shape)| (name.into(), shape)).collect(),

@@ -348,8 +348,12 @@ impl Rules<'_> {
                 .input_list(1)
                 .and_then(|sizes| sizes.get(position)?.clone()),
             false => shape[axis].take().and_then(|size| {
-                let part = size.floor_div(parts)?;
-                (part.scaled(parts)? == size).then_some(part)
+                // The last part takes what the others leave.
+                let part = size.ceil_div(parts)?;
+                match position as i64 + 1 == parts {
+                    true => size.minus(&part.scaled(parts - 1)?),
+                    false => Some(part),
+                }
             }),
         };
         Some(shape)

@@ -6,6 +6,8 @@ use crate::onnx::{Node, Taps, axis_in};
 
 /// Of the fractions that a scale is matched with. Those between audio rates are well below it.
 const MOST_DIVISOR: i64 = 1000;
+/// The longest call that a Resize's arithmetic is followed through, in latents and in places.
+const LONGEST_CALL: [i64; 2] = [4096, 1 << 22];
 
 impl Sizes {
     /// How a convolution or a pooling moves along a spatial axis, with any padding worked out that
@@ -14,9 +16,17 @@ impl Sizes {
         self.rules(node).taps(axis)
     }
 
-    /// By what a Resize multiplies an axis at every length, as a numerator and a divisor.
+    /// By what a Resize multiplies an axis at every length, as a numerator and a divisor. None too
+    /// if float32 makes it pick other neighbours late in a call than early.
     pub fn scale(&self, resize: &Node, axis: usize) -> Option<[i64; 2]> {
-        self.rules(resize).scale(axis)
+        let rules = self.rules(resize);
+        let scale = rules.scale(axis)?;
+        let is_nearest = matches!(resize.text("mode"), None | Some(b"nearest"));
+        if !is_nearest || scale[1] == 1 {
+            return Some(scale);
+        }
+        let longest = rules.called_sizes(axis, scale)?.max()?;
+        picks_alike(resize, scale, longest * scale[0] / scale[1]).then_some(scale)
     }
 
     /// An STFT's step and the length of its frames.
@@ -34,6 +44,25 @@ fn fraction(value: f64, most_divisor: i64) -> Option<[i64; 2]> {
         above > 0 && (above as f64 / below as f64) as f32 == value as f32
     };
     (1..=most_divisor).map(over).find(is_it)
+}
+
+/// Whether a nearest Resize takes the same places in float32 as with its exact scale.
+fn picks_alike(resize: &Node, [above, below]: [i64; 2], places: i64) -> bool {
+    let is_centred = resize.text("coordinate_transformation_mode") != Some(b"asymmetric");
+    let (half, scale) = (
+        0.5 * f64::from(is_centred),
+        (above as f64 / below as f64) as f32,
+    );
+    let pick: fn(f64) -> f64 = match resize.text("nearest_mode") {
+        Some(b"floor") => f64::floor,
+        Some(b"ceil") => f64::ceil,
+        Some(b"round_prefer_ceil") => |it| (it + 0.5).floor(),
+        _ => |it| (it - 0.5).ceil(),
+    };
+    (0..places).map(|place| place as f64 + half).all(|place| {
+        let rounded = place as f32 / scale - half as f32;
+        pick(rounded.into()) == pick(place * below as f64 / above as f64 - half)
+    })
 }
 
 impl Rules<'_> {
@@ -54,6 +83,9 @@ impl Rules<'_> {
         let (node, kernel) = (self.node, self.kernel()?);
         let mut taps = node.stated_taps(axis, kernel.len(), *kernel.get(axis)?)?;
         if let Some(side @ (b"SAME_UPPER" | b"SAME_LOWER")) = node.text("auto_pad") {
+            // ONNX Runtime leaves a pooling's dilation out of this padding.
+            (node.is("Conv") || node.is("ConvTranspose") || taps.span() == kernel[axis])
+                .then_some(())?;
             let total = if node.is("ConvTranspose") {
                 Some(taps.span() + taps.output_padding - taps.stride).filter(|&it| it >= 0)?
             } else {
@@ -125,7 +157,21 @@ impl Rules<'_> {
         } else {
             1
         };
-        fraction(value, most_divisor)
+        let scale @ [above, below] = fraction(value, most_divisor)?;
+        // A runtime multiplies in float32, and rounds down.
+        let is_exact = |size: i64| (size as f32 * value as f32) as i64 == size * above / below;
+        (below == 1 || self.called_sizes(axis, scale)?.all(is_exact)).then_some(scale)
+    }
+
+    /// The sizes that an axis of a Resize's input has in calls of any length.
+    fn called_sizes(
+        &self,
+        axis: usize,
+        [above, below]: [i64; 2],
+    ) -> Option<impl Iterator<Item = i64> + use<>> {
+        let (extent, [latents, places]) = (self.size(0, axis)?, LONGEST_CALL);
+        let sizes = (1..=latents).filter_map(move |length| extent.at(length));
+        Some(sizes.filter(move |size| (1..=places * below / above.max(below)).contains(size)))
     }
 
     pub(super) fn resized(&self) -> Option<Shape> {

@@ -72,7 +72,7 @@ impl<'a> Stepper<'a> {
                 let value =
                     it.copying_its_ends(input, read, [i64::from(line.floor(0) < 0), 2], false)?;
                 let made = it.sampled((name, &value), window, line, is_linear)?;
-                match below > 1 && (below..2 * below).contains(&above) {
+                match is_linear && below > 1 && (below..2 * below).contains(&above) {
                     true => it.unless_no_longer(node, (&value, read), (&made, window)),
                     false => Ok(made),
                 }

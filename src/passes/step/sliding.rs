@@ -70,15 +70,10 @@ impl<'a> Stepper<'a> {
             span: own.span(),
         };
         let (lane, is_padded) = (self.slid(node, slide.stride)?, own.pads != [0; 2]);
-        // An average never counts what a last window has past the stated padding.
         let (averages, overhangs) = (node.is("AveragePool"), node.int("ceil_mode") == Some(1));
-        let has_stated_pads = node
-            .ints("pads")
-            .is_some_and(|it| it.iter().any(|&it| it != 0))
-            || !overhangs;
-        let counts_padding =
-            averages && has_stated_pads && node.int("count_include_pad") == Some(1);
+        let counts_padding = averages && node.int("count_include_pad") == Some(1);
         let skips_padding = averages && is_padded && !counts_padding;
+        // Runtimes differ on whether an average counts what its last window has past the padding.
         let is_plain = !(overhangs || skips_padding) || taps.len() == 1 && !counts_padding;
         ensure!(output == 0 && is_plain, NO_RULE);
         let mut pads = Vec::from_iter(taps.iter().map(|taps| taps.pads));

@@ -20,6 +20,11 @@ impl Kept {
             false => DataType::I64,
         }
     }
+
+    /// A float64 is kept as its float32, and what that leaves out.
+    fn words(&self) -> i64 {
+        1 + i64::from(self.data_type == DataType::F64)
+    }
 }
 
 impl Stepper<'_> {
@@ -84,7 +89,7 @@ impl Stepper<'_> {
                 let count = part
                     .dims
                     .iter()
-                    .try_fold(1i64, |all, &it| all.checked_mul(it));
+                    .try_fold(part.words(), |all, &it| all.checked_mul(it));
                 let end = count.and_then(|count| size.checked_add(count));
                 let end = end.filter(|&end| end <= MOST_VALUES);
                 let end = end.context("a stream's state would be too large")?;
@@ -123,7 +128,12 @@ impl Stepper<'_> {
             dims.swap(0, axis);
             order.swap(0, axis);
         }
-        let typed = patch.convert(row, part.pack(), part.data_type);
+        let (count, is_split) = (count / part.words(), part.words() > 1);
+        let mut typed = patch.convert(row, part.pack(), part.data_type);
+        if is_split {
+            let [high, low] = [0, count].map(|start| patch.slice(&typed, 1, start, start + count));
+            typed = patch.op("Add", &[&high, &low]);
+        }
         let (mut old, mut new) = (patch.op_ints("Reshape", &typed, &[&dims]), part.new.clone());
         if part.batch > Some(0) {
             old = patch.transpose(&old, &order);
@@ -133,7 +143,14 @@ impl Stepper<'_> {
             new = patch.transpose(&new, &order);
         }
         let flat = patch.op_ints("Reshape", &new, &[&[-1, count]]);
-        patch.convert(&flat, part.data_type, part.pack())
+        let high = patch.convert(&flat, part.data_type, part.pack());
+        if !is_split {
+            return high;
+        }
+        let kept = patch.cast(&high, part.data_type);
+        let rest = patch.op("Sub", &[&flat, &kept]);
+        let low = patch.cast(&rest, part.pack());
+        patch.concat(&[&high, &low], 1)
     }
 
     /// The tensors that `output` depends on, in this step or through the state.

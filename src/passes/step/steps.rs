@@ -43,7 +43,9 @@ impl Steps {
             period,
             first,
             longest: first.max(period << (options.window / period).max(1).ilog2()),
-            shortest_signal: options.lengths[0],
+            shortest_signal: stepper
+                .time
+                .shortest_regular(&options.inputs, options.lengths[0]),
             longest_signal: stepper.keeps_all.then_some(options.lengths[1]),
             signals: options.signals,
             frames: lane.rate as usize,

@@ -199,19 +199,54 @@ fn a_window_with_rotary_positions_reaches_as_far_as_its_mask() {
     assert_eq!(reach(&model), [71, 2, 1]);
 }
 
+fn resized(patch: &mut Patch, x: &str, scale: f32, settings: &[(&str, &str)]) -> String {
+    let scales = patch.constant("scales", TensorProto::from_f32(&[3], &[1.0, 1.0, scale]));
+    let settings = settings
+        .iter()
+        .map(|(name, value)| Attribute::text(name, value));
+    patch.op_with("Resize", &[x, "", &scales], Vec::from_iter(settings))
+}
+
+#[test]
+fn a_scale_has_a_reach_only_if_float32_follows_its_fraction() {
+    let floor = [
+        ("nearest_mode", "floor"),
+        ("coordinate_transformation_mode", "asymmetric"),
+    ];
+    let linear = [("mode", "linear")];
+    for (scale, settings, is_bounded) in [
+        (1.5, &floor[..], true),
+        (1.0 / 3.0, &floor, true),
+        (1.2, &linear, true),
+        // Place 2080 of the output comes from just before place 1911.
+        (160.0 / 147.0, &floor, false),
+        // 700 places give 909.
+        (1.3, &linear, false),
+    ] {
+        let model = layers(|patch| resized(patch, "x", scale, settings));
+        assert_eq!(timing(&model, 1).reach.is_ok(), is_bounded, "{scale}");
+    }
+}
+
+#[test]
+fn channels_may_be_split_unevenly() {
+    let mut model = layers(|patch| {
+        let parts = [Attribute::int("axis", 1), Attribute::int("num_outputs", 2)];
+        let wide = convolved(patch, "x", [4, 5], [3, 1]);
+        let first = patch.op_with("Split", &[&wide], parts);
+        patch.nodes.last_mut().unwrap().output.push("rest".into());
+        patch.concat(&["rest", &first], 1)
+    });
+    model.header.opset_import[0].version = Some(18);
+    let scope = Scope::new(&model.graph, &inputs_of(&model, 1), Along::Time);
+    assert_eq!(["rest", "y"].map(|it| scope.dims(it).unwrap()[1]), [2, 5]);
+}
+
 #[test]
 fn a_resampling_has_the_hop_and_the_period_of_its_fraction() {
     let model = layers(|patch| {
         let fine = upsampled_by(patch, "x", [4, 4], 4);
-        let scales = patch.constant(
-            "scales",
-            TensorProto::from_f32(&[3], &[1.0, 1.0, 24000.0 / 22050.0]),
-        );
-        patch.op_with(
-            "Resize",
-            &[&fine, "", &scales],
-            [Attribute::text("mode", "linear")],
-        )
+        resized(patch, &fine, 24000.0 / 22050.0, &[("mode", "linear")])
     });
     let (frames, latents) = (640, 147);
     assert_eq!(timing(&model, 1).hop(), Some(Hop { frames, latents }));

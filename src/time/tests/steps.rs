@@ -157,11 +157,9 @@ proptest! {
         let is_halved = kinds.iter().any(|&(kind, ..)| kind == 4 || kind == 5);
         prop_assume!(!made.as_ref().is_err_and(|why| is_halved && format!("{why:#}").contains("shape")));
         let [mut whole, mut steps] = made.unwrap();
-        // A piece that a short signal cuts short is not what a step has.
-        let takes_pieces = kinds.iter().any(|&(kind, ..)| [3, 10, KINDS + 3].contains(&kind));
-        let short = (!takes_pieces && !is_halved).then_some(short);
+        let least = steps.geometry(None).unwrap().lengths.least();
         let (mut latents, mut wanted) = (Vec::new(), Vec::new());
-        for latent in lengths.into_iter().chain(short).map(latent) {
+        for latent in lengths.into_iter().chain([least, short]).filter(|&it| it >= least).map(latent) {
             if let Ok(audio) = whole.call_on(&latent, 0..latent.length(), None) {
                 latents.push(latent);
                 wanted.push(audio.into_values());
@@ -237,9 +235,70 @@ fn a_phase_loses_its_whole_cycles_once_no_call_could_hold_the_signal() {
 }
 
 #[test]
+fn a_sum_in_float64_keeps_its_digits_between_steps() {
+    let source = decoder_of(|patch| {
+        let (terms, axis) = (patch.op("Exp", &["x"]), integer(patch, 2));
+        let wide = patch.cast(&terms, DataType::F64);
+        let sums = patch.op("CumSum", &[&wide, &axis]);
+        let wave = patch.op("Sin", &[&sums]);
+        patch.cast(&wave, DataType::F32)
+    });
+    let ([mut whole, mut steps], long) = (decoders(&source, "0.977", 1).unwrap(), latent(2000));
+    let wanted = whole.call_on(&long, 0..2000, None).unwrap().into_values();
+    let found = streamed(&mut steps, &[long], &[3]).remove(0);
+    assert!(found.len() == wanted.len() && Distance::between(&wanted, &found).largest <= 1.0);
+}
+
+#[test]
+fn a_signal_too_short_for_the_formulas_is_no_stream() {
+    type Body = fn(&mut Patch) -> String;
+    let cases: [(Body, usize); 5] = [
+        (|patch| resized(patch, "x", 1.25, &[]), 4),
+        (|patch| convolved(patch, "x", [4, 4], [3, 3]), 1),
+        (|patch| pooled(patch, &[]), 4),
+        (
+            |patch| {
+                resized(
+                    patch,
+                    "x",
+                    0.25,
+                    &[("coordinate_transformation_mode", "pytorch_half_pixel")],
+                )
+            },
+            8,
+        ),
+        (
+            |patch| {
+                let start = patch.slice("x", 2, 0, 5);
+                patch.concat(&[&start, "x"], 2)
+            },
+            5,
+        ),
+    ];
+    for (body, shortest) in cases {
+        let steps = step::Steps::find(&stepped(layers(body)).unwrap().graph).unwrap();
+        assert_eq!(steps.shortest_signal, shortest);
+    }
+}
+
+fn pooled(patch: &mut Patch, switches: &[&str]) -> String {
+    let layout = ["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[4]));
+    let switches = switches.iter().map(|name| Attribute::int(name, 1));
+    patch.op_with(
+        "AveragePool",
+        &["x"],
+        Vec::from_iter(layout.into_iter().chain(switches)),
+    )
+}
+
+#[test]
 fn what_cannot_be_stepped_is_refused_with_its_node() {
     type Body = fn(&mut Patch) -> String;
-    let cases: [(Body, &str); 4] = [
+    let cases: [(Body, &str); 5] = [
+        (
+            |patch| pooled(patch, &["ceil_mode", "count_include_pad"]),
+            "\"t/AveragePool\" has no rule",
+        ),
         (
             |patch| {
                 let mean = patch.reduce("ReduceMean", "x", &[2], true);

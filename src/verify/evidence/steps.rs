@@ -173,16 +173,20 @@ fn lengths(
     let late = steps.first + steps.delay * steps.period / steps.frames;
     let reach = reach.and_then(|it| it.reach());
     let long = late + steps.period + reach.map_or(WITHOUT_A_REACH, |it| it.past + BEYOND_THE_REACH);
+    let least = lengths.least().max(steps.shortest_signal);
     let wanted = match is_given {
-        true => vec![example.length()],
+        true => Vec::from_iter(Some(example.length()).filter(|&it| it >= least)),
         false => vec![
             long.min(MOST_LATENTS),
-            lengths.least(),
-            lengths.least() + lengths.step,
+            least,
+            least + lengths.step,
             late + 1,
         ],
     };
-    Ok(wanted.into_iter().map(|it| lengths.nearest(it)).collect())
+    Ok(wanted
+        .into_iter()
+        .map(|it| lengths.nearest(it.max(least)))
+        .collect())
 }
 
 /// With a gain after its last layer: once with no limiter but for its delay, and once whole.
