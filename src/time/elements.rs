@@ -25,6 +25,8 @@ pub struct Elements<'a, 's> {
     slices: HashMap<&'a str, Option<Vec<[i64; 2]>>>,
     /// Each is needed by several terms of a product.
     known: HashMap<Unknown<'a>, Option<Sum<'a>>>,
+    /// Of each constant that was read, the furthest place on each axis.
+    furthest: HashMap<&'a str, Vec<i64>>,
     visits_left: usize,
 }
 
@@ -75,6 +77,7 @@ impl<'a, 's> Elements<'a, 's> {
             dims: HashMap::new(),
             slices: HashMap::new(),
             known: HashMap::new(),
+            furthest: HashMap::new(),
             visits_left: 0,
         }
     }
@@ -83,6 +86,16 @@ impl<'a, 's> Elements<'a, 's> {
     pub fn of(&mut self, tensor: &'a str, index: &[i64]) -> Option<Sum<'a>> {
         self.visits_left = MOST_VISITS;
         self.element(tensor, index)
+    }
+
+    pub fn furthest(&self) -> &HashMap<&'a str, Vec<i64>> {
+        &self.furthest
+    }
+
+    /// The values and the sizes of a constant that was read.
+    pub fn table(&self, tensor: &str) -> Option<(&[f64], &[i64])> {
+        let values = self.constants.get(tensor)?.as_deref();
+        values.zip(self.dims.get(tensor)?.as_deref())
     }
 
     /// The labels' places in each operand of a product, for each term of an element of its result.
@@ -166,6 +179,11 @@ impl<'a, 's> Elements<'a, 's> {
             small.and_then(|it| it.values().ok()).or_else(sizes)
         });
         if let Some(values) = values {
+            let furthest = self.furthest.entry(tensor).or_insert(index.clone());
+            furthest
+                .iter_mut()
+                .zip(&index)
+                .for_each(|(most, &at)| *most = at.max(*most));
             return values
                 .get(flat(&index, dims)? as usize)
                 .copied()

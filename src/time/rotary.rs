@@ -12,8 +12,12 @@ use std::collections::BTreeMap;
 /// In latents. A sum of sines that is the same after each of these is a constant. Only the first must
 /// be possible, since a stored table ends somewhere.
 const SHIFTS: [i64; 4] = [1, 31, 1009, 300_007];
-/// Elements, spread over the heads.
-const SAMPLES: i64 = 6;
+/// A stored table is rounded more, so a slow drift shows only near its end.
+const TABLE_SHIFTS: [i64; 3] = [2003, 4001, 16_001];
+/// The distances between the rows of a table that are compared.
+const LAGS: [usize; 5] = [1, 8, 64, 512, 4096];
+/// The fewest and the most elements that are tried. Between these, each head has one.
+const SAMPLES: [i64; 2] = [6, 64];
 /// Of the largest factor: for values that are computed, and for a table that is stored in 16 bits.
 const ROUNDING: [f64; 2] = [1e-6, 2e-2];
 
@@ -36,20 +40,46 @@ impl<'a> Product<'a, '_> {
         let Some(dims) = self.scope.dims(self.node.output_at(0)) else {
             return false;
         };
-        (0..SAMPLES).all(|sample| {
-            let spread = |size: &i64| (size - 1) * sample / (SAMPLES - 1);
+        let others = (0..dims.len()).filter(|&axis| self.time_axes.iter().all(|it| it.0 != axis));
+        let heads = others.map(|axis| dims[axis]).max().unwrap_or(1);
+        let count = heads.clamp(SAMPLES[0], SAMPLES[1]);
+        let samples = (0..count).map(|sample| {
+            let spread = |size: &i64| (size - 1) * sample / (count - 1);
             let mut index = Vec::from_iter(dims.iter().map(spread));
             for (side, &(axis, _)) in (1..).zip(&self.time_axes) {
                 index[axis] = 2 + side * sample % 5;
             }
+            Some((self.factors(&mut elements, index.clone(), 0)?, index))
+        });
+        let Some(samples) = samples.collect::<Option<Vec<_>>>() else {
+            return false;
+        };
+        let unshifted = elements.furthest().clone();
+        let stays = samples.iter().all(|(own, index)| {
             let mut at = |shift| self.factors(&mut elements, index.clone(), shift);
-            let (Some(own), [Some(next), later @ ..]) = (at(0), SHIFTS.map(at)) else {
+            let [Some(next), later @ ..] = SHIFTS.map(&mut at) else {
                 return false;
             };
-            let rounding = ROUNDING[usize::from(later.iter().any(Option::is_none))];
-            let mut moved = later.into_iter().flatten().chain([next]);
-            moved.all(|other| are_alike(&own, &other, rounding))
-        })
+            let is_stored = later.iter().any(Option::is_none);
+            let further = TABLE_SHIFTS.into_iter().filter(|_| is_stored).map(at);
+            let mut moved = later.into_iter().chain(further).flatten().chain([next]);
+            moved.all(|other| are_alike(own, &other, ROUNDING[usize::from(is_stored)]))
+        });
+        // A few rows speak for a table only if it holds what could have been computed.
+        stays
+            && elements.furthest().iter().all(|(tensor, furthest)| {
+                let has_moved = |&axis: &usize| {
+                    unshifted
+                        .get(tensor)
+                        .is_none_or(|it| it[axis] < furthest[axis])
+                };
+                let mut rows = (0..furthest.len()).filter(has_moved);
+                rows.all(|axis| {
+                    elements
+                        .table(tensor)
+                        .is_some_and(|(values, dims)| holds_waves(values, dims, axis))
+                })
+            })
     }
 
     /// Of an element that is moved on by about so many latents, with its unknowns moved back again.
@@ -81,6 +111,35 @@ impl<'a> Product<'a, '_> {
         }
         Some(factors)
     }
+}
+
+/// Whether each column along `axis` is a sine or a straight line. In those alone, any two values at
+/// one distance from a third add up to a fixed multiple of it.
+fn holds_waves(values: &[f64], dims: &[i64], axis: usize) -> bool {
+    let (rows, stride) = (
+        dims[axis] as usize,
+        dims[axis + 1..].iter().product::<i64>() as usize,
+    );
+    let mut starts = (0..values.len())
+        .step_by(rows * stride)
+        .flat_map(|first| first..first + stride);
+    starts.all(|start| {
+        let column = Vec::from_iter(values[start..].iter().step_by(stride).take(rows).copied());
+        let height = column.iter().fold(0.0, |most: f64, it| most.max(it.abs()));
+        LAGS.into_iter().all(|lag| {
+            let pairs = column
+                .windows(2 * lag + 1)
+                .map(|it| (it[lag], it[0] + it[2 * lag]));
+            let (cross, power) = pairs
+                .clone()
+                .fold((0.0, 0f64), |(cross, power), (own, sum)| {
+                    (cross + own * sum, power + own * own)
+                });
+            let multiple = cross / power.max(f64::MIN_POSITIVE);
+            { pairs }
+                .all(|(own, sum)| (sum - multiple * own).abs() <= ROUNDING[1] * height.min(1.0))
+        })
+    })
 }
 
 fn are_alike(a: &Factors, b: &Factors, rounding: f64) -> bool {

@@ -53,11 +53,15 @@ fn places(patch: &mut Patch, x: &str) -> String {
 fn turned(patch: &mut Patch, x: &str, signs: [f32; 2]) -> String {
     let places = places(patch, x);
     let places = patch.cast(&places, DataType::F32);
+    turned_by(patch, x, &places, signs)
+}
+
+fn turned_by(patch: &mut Patch, x: &str, places: &str, signs: [f32; 2]) -> String {
     let speeds = patch.constant(
         "speeds",
         TensorProto::from_f32(&[4, 1], &[1.0, 0.01, 1.0, 0.01]),
     );
-    let angles = patch.op("Mul", &[&places, &speeds]);
+    let angles = patch.op("Mul", &[places, &speeds]);
     let [cosine, sine] = ["Cos", "Sin"].map(|op| patch.op(op, &[&angles]));
     let [first, second] = [(2, signs[0]), (0, signs[1])].map(|(start, sign)| {
         let (half, sign) = (
@@ -251,6 +255,32 @@ fn a_resampling_has_the_hop_and_the_period_of_its_fraction() {
     let (frames, latents) = (640, 147);
     assert_eq!(timing(&model, 1).hop(), Some(Hop { frames, latents }));
     assert_eq!(reach(&model), [1, 1, 147]);
+}
+
+#[test]
+fn every_row_of_a_stored_table_must_keep_the_positions_relative() {
+    type Table = fn(f32) -> f32;
+    let cases: [(Table, Table, bool); 5] = [
+        (|row| row, |_| 1.0, true),
+        (|row| row % 1500.0, |_| 1.0, false),
+        (|row| row + f32::from(row > 5000.0), |_| 1.0, false),
+        (|row| row, |row| row.log(2048.0).max(1.0), false),
+        (|row| row, |row| 1.0 + row / 1e5, false),
+    ];
+    for (at, (position, gain, is_relative)) in cases.into_iter().enumerate() {
+        let model = layers(|patch| {
+            let places = places(patch, "x");
+            let [positions, gains] = [position, gain].map(|table| {
+                let rows = Vec::from_iter((0..8192).map(|row| table(row as f32)));
+                let rows = patch.constant("table", TensorProto::from_f32(&[8192], &rows));
+                patch.op("Gather", &[&rows, &places])
+            });
+            let keys = turned_by(patch, "x", &positions, [-1.0, 1.0]);
+            let queries = patch.op("Mul", &[&keys, &gains]);
+            attended(patch, [&queries, &keys, "x"], [7, 0])
+        });
+        assert_eq!(timing(&model, 1).reach.is_ok(), is_relative, "case {at}");
+    }
 }
 
 #[test]
