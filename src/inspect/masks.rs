@@ -58,7 +58,13 @@ fn used_by(index: &Index, node: &Node, mask: &str) -> Use {
         ("Sub", Some(1.0)) if !is_first => Use::Passes(false),
         ("And", _) | ("Equal", Some(1.0)) => Use::Passes(true),
         ("Mul", Some(..HIDES)) => Use::Opens(false),
-        ("Mul", None) if node.inputs().all(|it| index.constant(it).is_none()) => Use::Opens(true),
+        ("Mul", None) if node.inputs().all(|it| index.constant(it).is_none()) => {
+            let signal = node.input_at(usize::from(is_first));
+            let mut readers = index.consumers(node.output_at(0)).iter();
+            readers
+                .find_map(|it| undone_by(index, it, [signal, node.output_at(0)]))
+                .unwrap_or(Use::Opens(true))
+        }
         ("Where", _) if is_first => match (scalar(1), scalar(2)) {
             (Some(chosen), Some(other)) => Use::Opens(chosen > other),
             (None, Some(_)) => Use::Opens(true),
@@ -67,4 +73,20 @@ fn used_by(index: &Index, node: &Node, mask: &str) -> Use {
         },
         _ => Use::Other,
     }
+}
+
+/// Where `reader` takes a masked signal off the whole one, or makes a blend of two ends with it.
+fn undone_by(index: &Index, reader: &Node, [signal, masked]: [&str; 2]) -> Option<Use> {
+    (reader.is("Add") || reader.is("Sub")).then_some(())?;
+    let start = reader.inputs().find(|it| *it != masked)?;
+    if reader.is("Sub") && start == signal {
+        return Some(Use::Opens(false));
+    }
+    let difference = index.written_by(signal, "Sub")?;
+    let end = difference.input_at(1 - difference.inputs().position(|it| it == start)?);
+    Some(match [start, end].map(|it| index.constant(it).is_some()) {
+        [false, true] => Use::Opens(false),
+        [true, false] => Use::Opens(true),
+        _ => Use::Other,
+    })
 }

@@ -107,6 +107,9 @@ impl Pipeline {
         describe(&found, hop)
             .iter()
             .for_each(|line| log::info!("{line}"));
+        for (length, signal) in &half.lengths {
+            log::info!("found: the input {length:?} is the length of {signal:?}, and is filled in");
+        }
 
         let mut interim = self.resolved(recipe.clone())?;
         interim.accept(Kind::Dec, reading.clone());
@@ -391,7 +394,13 @@ fn listed(sizes: &[Size]) -> String {
 fn describe(found: &Findings, hop: Hop) -> Vec<String> {
     let inputs = found.inputs.iter().map(|(name, input)| {
         let data_type = input.data_type.as_deref().unwrap_or_default();
-        format!("the input {name:?} is {data_type} {}", listed(&input.shape))
+        let mask = input.fill.map_or(String::new(), |it| {
+            format!(", a mask that is all {it} unless you give it")
+        });
+        format!(
+            "the input {name:?} is {data_type} {}{mask}",
+            listed(&input.shape)
+        )
     });
     let mut lines = Vec::from_iter(inputs);
     let lengths = match (found.most, found.step) {

@@ -223,6 +223,68 @@ fn a_length_is_filled_in_and_one_that_differs_is_refused() {
 }
 
 #[test]
+fn a_length_in_other_units_is_not_filled_in() {
+    for (divisor, is_filled) in [(1, true), (16, false)] {
+        let inputs = vec![
+            floats("latent", &[1, 4, -1]),
+            binding("samples", DataType::I64, &[1]),
+        ];
+        let mut source = mono_of(inputs, |patch| {
+            let (length, divisor) = (size_of(patch, "latent", 2), patch.ints(&[divisor]));
+            let (places, bound) = (
+                count_to(patch, &length, 1),
+                patch.op("Div", &["samples", &divisor]),
+            );
+            let inside = patch.op("Less", &[&places, &bound]);
+            let mask = patch.cast(&inside, DataType::F32);
+            patch.op("Mul", &["latent", &mask])
+        });
+        let filled = crate::passes::adapt::lengths::fill(&mut source, |_| true).unwrap();
+        assert_eq!(filled.contains_key("samples"), is_filled);
+    }
+}
+
+#[test]
+fn a_mask_that_takes_the_signal_away_is_open_at_zero() {
+    type Body = fn(&mut Patch, &str) -> String;
+    fn blend(patch: &mut Patch, start: &str, end: &str) -> String {
+        let way = patch.op("Sub", &[end, start]);
+        let part = patch.op("Mul", &["mask", &way]);
+        patch.op("Add", &[start, &part])
+    }
+    let cases: [(Body, Option<f32>); 4] = [
+        (
+            |patch, _| {
+                let hidden = patch.op("Mul", &["latent", "mask"]);
+                patch.op("Sub", &["latent", &hidden])
+            },
+            Some(0.0),
+        ),
+        (|patch, token| blend(patch, "latent", token), Some(0.0)),
+        (|patch, token| blend(patch, token, "latent"), Some(1.0)),
+        (
+            |patch, _| {
+                let other = patch.op("Tanh", &["latent"]);
+                blend(patch, "latent", &other)
+            },
+            None,
+        ),
+    ];
+    for (body, open) in cases {
+        let inputs = vec![floats("mask", &[1, 1, -1]), floats("latent", &[1, 4, -1])];
+        let source = mono_of(inputs, |patch| {
+            let token = layer_weights(patch, &[1, 4, 1], 1);
+            body(patch, &token)
+        });
+        let (index, mask) = (
+            crate::onnx::Index::new(&source.graph),
+            &source.graph.input[0],
+        );
+        assert_eq!(crate::inspect::masks::open_value(&index, mask), open);
+    }
+}
+
+#[test]
 fn a_mask_hides_nothing_unless_it_is_given() {
     for (data_type, open) in [(DataType::BOOL, 0.0), (DataType::F32, 1.0)] {
         let inputs = vec![

@@ -32,8 +32,8 @@ pub fn fill(model: &mut Model, is_open: impl Fn(&str) -> bool) -> Result<Lengths
         let mut sizes = dims.iter().enumerate();
         let is_one_number =
             sizes.all(|(axis, dim)| dim.fixed().map_or(axis == 0, |size| size == 1));
-        let signal = is_one_number.then(|| signal_of(&index, input.name()))??;
-        Some((input.clone(), signal.clone()))
+        let (signal, masks) = is_one_number.then(|| signal_of(&index, input.name()))??;
+        counts_its_steps(model, input, signal, &masks).then(|| (input.clone(), signal.clone()))
     }));
     if found.is_empty() {
         return Ok(Lengths::new());
@@ -68,8 +68,30 @@ fn compared<'a>(index: &Index<'a>, node: &'a Node) -> Option<(&'a Node, &'a str,
     counts.then_some((range, bound, is_under))
 }
 
-/// The input whose length this one holds: it bounds a count of places, whose number is open.
-fn signal_of<'a>(index: &Index<'a>, input: &str) -> Option<&'a ValueInfo> {
+/// Whether a comparison is shown to hide nothing. None if its sides have no formulas.
+fn hides_nothing(index: &Index, sizes: &Sizes, node: &Node) -> Option<bool> {
+    let (range, bound, _) = compared(index, node)?;
+    let [Some(bound)] = &sizes.list(bound)?[..] else {
+        return None;
+    };
+    Some(sizes.shape(range.output_at(0))?.first()?.is_at_most(bound))
+}
+
+/// A length may be in other units, such as samples. Its `masks` would then hide most of the signal.
+fn counts_its_steps(model: &Model, input: &ValueInfo, signal: &ValueInfo, masks: &[&str]) -> bool {
+    let mut trial = model.clone();
+    compute(&mut trial, input, signal, false).is_ok() && {
+        let (index, sizes) = (Index::new(&trial.graph), Sizes::proven(&trial.graph));
+        let shown = masks
+            .iter()
+            .filter_map(|it| hides_nothing(&index, &sizes, index.producer(it)?));
+        shown.min() == Some(true)
+    }
+}
+
+/// The input whose length this one holds, and the masks in which it bounds a count of places. The
+/// number of those must be open.
+fn signal_of<'a>(index: &Index<'a>, input: &str) -> Option<(&'a ValueInfo, Vec<&'a str>)> {
     let comes_from_it = |tensor: &str| {
         let earlier = |tensor: &&str| {
             let node = index.producer(tensor)?;
@@ -84,8 +106,8 @@ fn signal_of<'a>(index: &Index<'a>, input: &str) -> Option<&'a ValueInfo> {
         .graph
         .node
         .iter()
-        .filter_map(|node| compared(index, node));
-    let bounds = Vec::from_iter(bounds.filter(|it| comes_from_it(it.1)));
+        .filter_map(|node| Some((compared(index, node)?, node.output_at(0))));
+    let (bounds, masks): (Vec<_>, _) = bounds.filter(|(it, _)| comes_from_it(it.1)).unzip();
     let sizes = (!bounds.is_empty()).then(|| Sizes::proven(index.graph))?;
     let count = |range: &Node| sizes.shape(range.output_at(0))?.first();
     bounds
@@ -113,6 +135,7 @@ fn signal_of<'a>(index: &Index<'a>, input: &str) -> Option<&'a ValueInfo> {
     signals
         .filter(fits)
         .min_by_key(|it| !input.starts_with(it.name()))
+        .zip(Some(masks))
 }
 
 fn compute(model: &mut Model, input: &ValueInfo, signal: &ValueInfo, for_each: bool) -> Result<()> {
@@ -152,12 +175,8 @@ fn compute(model: &mut Model, input: &ValueInfo, signal: &ValueInfo, for_each: b
 fn open_masks(model: &mut Model, sizes: &Sizes) -> Result<()> {
     let (index, mut patch) = (Index::new(&model.graph), Patch::new(model, "unmasked/"));
     let constant = |node| {
-        let (range, bound, is_under) = compared(&index, node)?;
-        let [Some(bound)] = &sizes.list(bound)?[..] else {
-            return None;
-        };
-        let count = sizes.shape(range.output_at(0))?.first()?;
-        count.is_at_most(bound).then_some((node, is_under))
+        let (.., is_under) = compared(&index, node)?;
+        hides_nothing(&index, sizes, node)?.then_some((node, is_under))
     };
     for (node, value) in model.graph.node.iter().filter_map(constant) {
         let mut mask = patch.constant(
