@@ -5,6 +5,7 @@ use crate::artifacts::{Codec, Context, Kind, MOST_LATENTS};
 use crate::backend::profile::Profile;
 use crate::limiter::{BLOCK, LimiterParams};
 use crate::onnx::Dim;
+use crate::passes::step::OPEN_END;
 use crate::time::{Hop, Reach};
 use smallvec::SmallVec;
 use std::fmt;
@@ -161,6 +162,7 @@ impl fmt::Display for Lengths {
             .iter()
             .map(|range| match range.clone().into_inner() {
                 (least, most) if least == most => format!("only {least}"),
+                (least, most) if most >= OPEN_END as usize - 1 => format!("{least} or more"),
                 (least, most) => format!("{least} to {most}"),
             });
         match Vec::from_iter(ranges).join(", or ") {

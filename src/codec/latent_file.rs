@@ -57,7 +57,10 @@ fn take_entries(
     arrays: &mut BTreeMap<String, impl Array + 'static>,
     tracks: &Tracks,
 ) -> Result<Vec<Entry>> {
-    let names = format!("{:?}", arrays.keys());
+    let names = match arrays.contains_key("") {
+        true => "only one with no name, where an .npz could hold several".into(),
+        false => format!("{:?}", arrays.keys()),
+    };
     let (mut starts, mut lengths) = (Vec::new(), Vec::new());
     for track in &tracks.state {
         let given = arrays
