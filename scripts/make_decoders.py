@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Export three convolutional decoders at their published widths, with seeded random weights.
 
-They have the layers of HiFi-GAN (as SpeechT5 has it), DAC at 44 kHz and Oobleck, and are for counting kernels.
+They have the layers of HiFi-GAN (as SpeechT5 has it), DAC at 44 kHz and Oobleck, and are for benchmarks.
 They say nothing about audio quality.
 
     make_decoders.py OUT_DIR    # hifigan.onnx, dac.onnx and oobleck.onnx, about 600 MB
@@ -44,8 +44,9 @@ class Snake(nn.Module):
     def __init__(self, channels: int, logarithmic: bool) -> None:
         super().__init__()
         self.logarithmic = logarithmic
-        self.rate = nn.Parameter(0.5 + torch.rand(1, channels, 1))
-        self.depth = nn.Parameter(0.5 + torch.rand(1, channels, 1))
+        # Values far above 1 would magnify rounding in every layer, until no two runs agree.
+        rate, depth = 0.5 + torch.rand(2, 1, channels, 1)
+        self.rate, self.depth = (nn.Parameter(one.log() if logarithmic else one) for one in (rate, depth))
 
     def forward(self, x: Tensor) -> Tensor:
         rate, depth = (self.rate.exp(), self.depth.exp()) if self.logarithmic else (self.rate, self.depth)
